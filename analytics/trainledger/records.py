@@ -172,6 +172,8 @@ SCHEMAS: dict[str, pl.Schema] = {
             "duration_s": pl.Float64,
             "name": pl.String,
             "value": pl.String,
+            # The scheduler stamped the line, by a clock that need not be the trainer's.
+            "by_scheduler": pl.Boolean,
         }
     ),
     # Lines that match a failure signature, from trainer output and system logs alike.

@@ -181,9 +181,9 @@ def test_a_start_line_stamped_after_the_next_launch_is_booked_once():
     assert sum(spent(run).values()) == run.end - run.start
 
 
-def test_a_kill_line_in_a_zone_behind_the_trainers_still_ends_the_attempt(tmp_path):
+def test_a_kill_line_stamped_long_before_the_last_step_still_ends_the_attempt(tmp_path):
     lines = [f"2026-03-02 08:{n:02}:00 INFO step {n} loss {9 - n / 10:.3f}" for n in range(1, 41)]
-    killed = "CANCELLED AT 2026-03-02T00:40:30 DUE TO TIME LIMIT"
+    killed = "CANCELLED AT 2026-03-02T00:13:30 DUE TO TIME LIMIT"
     lines.append(f"slurmstepd: error: *** JOB 7 ON n1 {killed} ***")
     (tmp_path / "train.log").write_text("\n".join(lines) + "\n")
     (run,) = analyse_paths([tmp_path]).runs

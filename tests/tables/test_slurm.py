@@ -1,3 +1,6 @@
+import csv
+import io
+
 import pytest
 
 from tests.tables.samples import JOBCOMP, NODE_EVENTS, SACCT, SLURMCTLD, T0
@@ -159,3 +162,21 @@ def test_node_events_join_one_outage_and_leave_out_maintenance(read):
         ("n4", T0 + 7200, None, "unknown", "Kill task failed"),
     ]
     assert "2 events" in reading.source.warnings[0]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_node_events_that_a_spreadsheet_quoted(read, quoting, separator):
+    rows = [
+        ["NodeName", "TimeStart", "TimeEnd", "State", "Reason"],
+        ["n1", "2026-03-13T08:00:00", "2026-03-13T09:00:00", "DRAIN", 'Xid 79, "GPU"; lost'],
+        ["n1", "2026-03-13T09:00:00", "2026-03-13T12:00:00", "DOWN", "Not responding"],
+        ["n2", "2026-03-13T08:00:00", "Unknown", "DRAIN", "kernel upgrade"],
+    ]
+    saved = io.StringIO()
+    csv.writer(saved, delimiter=separator, quoting=quoting).writerows(rows)
+    reading = read(saved.getvalue())
+    assert reading.source.format == "slurm-events"
+    assert reading["faults"].select("node", "time", "end", "cause").rows() == [
+        ("n1", T0, T0 + 14400, 'Xid 79, "GPU"; lost')
+    ]

@@ -13,6 +13,7 @@ from trainledger.ledger.chains import chain_attempts
 from trainledger.ledger.drafts import draft_attempts
 from trainledger.ledger.grouping import add_fragments, group
 from trainledger.ledger.logs import Logs, settle
+from trainledger.ledger.numbering import renumbered
 from trainledger.ledger.pieces import cut_pieces
 from trainledger.ledger.runs import book_run
 from trainledger.ledger.scheduled import book_jobs
@@ -24,7 +25,7 @@ __all__ = ["Logs", "book", "settle"]
 def book(logs: Logs, corrections: Sequence[Correction] = ()) -> tuple[Run, ...]:
     """The runs, in order of start. Their incidents have a cost but no cause yet."""
     source_ids = [reading.source.id for reading in logs.readings]
-    pieces, job_of = loose.cut_at_launches(cut_pieces(logs)), job_finder(logs)
+    pieces, job_of = loose.cut_at_launches(renumbered(cut_pieces(logs))), job_finder(logs)
     launches = group(pieces, job_of)
     deaths = loose.early_deaths(pieces, launches, job_of)
     rows = join_rows(launches, logs.jobs) | join_rows(deaths, logs.jobs, by_time=False)
@@ -33,7 +34,8 @@ def book(logs: Logs, corrections: Sequence[Correction] = ()) -> tuple[Run, ...]:
     taken = {piece for launch in deaths for piece in launch.pieces}
     launches += deaths
     add_fragments((piece for piece in pieces if piece not in taken), launches, job_of)
-    drafts = list(filter(loose.is_credible, draft_attempts(launches, rows, source_ids)))
+    drafts = draft_attempts(launches, rows, source_ids, logs.doubts)
+    drafts = list(filter(loose.is_credible, drafts))
     chains = list(filter(None, map(loose.without_strangers, chain_attempts(drafts, corrections))))
     unlogged = rows_without_logs(logs.jobs, [d.row for chain in chains for d in chain if d.row])
     runs = [book_run(chain, source_ids, unlogged, corrections) for chain in chains]

@@ -42,6 +42,12 @@ class Booking:
     entries: list[Entry] = field(default_factory=list)
     jobs_without_logs: list[Row] = field(default_factory=list)
 
+    @property
+    def end(self) -> Moment:
+        """The latest that it may have ended."""
+        end = self.extents[-1].end
+        return end._replace(time=end.time + self.drafts[-1].doubtful_s)
+
     def enter(
         self, start: Moment, end: Moment, share: float, unlogged: Mapping[object, Sequence[Row]]
     ) -> None:

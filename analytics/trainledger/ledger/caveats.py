@@ -107,6 +107,12 @@ def _of_lane(run: Run, lane: Booking) -> Iterator[str]:
     drafts = lane.drafts
     for draft in drafts:
         yield from draft.notes
+        for piece in (piece for piece in draft.pieces if piece.renumbered):
+            way = "lower" if piece.renumbered > 0 else "higher"
+            yield (
+                f"{piece.source.path} numbers each step one {way} than the trainer's log does. "
+                "Steps are given as the trainer numbers them."
+            )
         if draft.counter_reset:
             yield (
                 f"{_place(draft)} loads the run's own checkpoint of step {draft.loaded:,}, yet "
@@ -139,7 +145,15 @@ def _of_lane(run: Run, lane: Booking) -> Iterator[str]:
             f"steps are logged every {max(sparse):,}, and those after an attempt's last line are "
             "not seen. Lost steps are a lower bound; their time is in the detect phase."
         )
-    if any(timeline and not timeline.stamped for timeline in lane.timelines):
+    if lane.extents and all(draft.elapsed for draft in drafts):
+        yield (
+            "its steps carry elapsed time and nothing gives a date, so only the training loop is "
+            "seen, without start-up or shutdown. A scheduler export would supply them."
+        )
+    placed = [one.draft.lead for one in lane.timelines if one and not one.stamped]
+    if any(lead.stamped for lead in placed):
+        yield "step lines have no date, so they are placed in their job by their elapsed times."
+    if not all(lead.stamped for lead in placed):
         yield "step lines have no stamps, so they are placed by the durations that they report."
     if any(_floats(timeline) for timeline in lane.timelines):
         yield (
@@ -155,6 +169,11 @@ def _of_lane(run: Run, lane: Booking) -> Iterator[str]:
         yield (
             "it went on with fewer accelerators after a failure, and the missing share is booked "
             "as a wait. If the smaller size was planned, mark the incident before it as planned."
+        )
+    if drafts[0].lane is not None and any(draft.steps.size for draft in drafts[:-1]):
+        yield (
+            "the logs do not show when islands sync, so an island's steps between its last sync "
+            "and a restart count as productive, unless it went back over them."
         )
     first = next((draft for draft in drafts if draft.steps.size), None)
     if first and (first.base or 0) > first.interval and first.lane is None:

@@ -1,13 +1,14 @@
 """Puts every source on one clock: finds each one's year and zone, and reconciles them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
 import polars as pl
 
 from trainledger.ledger import zones
+from trainledger.ledger.host_clock import Doubts, fit_trainers_to_scripts
 from trainledger.ledger.reconciling import reconcile
 from trainledger.ledger.stamped import (
     LOCAL,
@@ -17,29 +18,29 @@ from trainledger.ledger.stamped import (
     rewritten,
     stamped,
 )
-from trainledger.records import Clock, Event, Reading
+from trainledger.records import Clock, Reading
 from trainledger.units import HOUR
 
 
-def settle_clocks(readings: Sequence[Reading]) -> tuple[list[Reading], list[str]]:
-    """The readings with their times in UTC, and notes on what had to be assumed.
+def settle_clocks(readings: Sequence[Reading]) -> tuple[list[Reading], list[str], Doubts]:
+    """The readings with their times in UTC, notes on what had to be assumed, and what is in doubt.
 
     `clock` stays `RELATIVE` where there is no date, and `YEARLESS` where no file gives a year.
     """
     files, notes = [stamped(reading) for reading in readings], list[str]()
     _find_years(files, notes)
-    _zones_from_within(files, notes)
+    fit_trainers_to_scripts(files, notes)
     _zones_from_shared_steps(files, notes)
     _zones_from_neighbours(files)
     for file in files:
         file.localise()
-    reconcile(files, notes)
+    doubts = reconcile(files, notes)
     if assumed := [f for f in files if f.zoneless and f.zone is None and not f.shift]:
         notes.append(
             f"{named(assumed)}: times without a zone are read as UTC. "
             "If they are local times, give --timezone."
         )
-    return [rewritten(file) for file in files], notes
+    return [rewritten(file) for file in files], notes, doubts
 
 
 def _find_years(files: Sequence[Stamped], notes: list[str]) -> None:
@@ -71,35 +72,6 @@ def _find_years(files: Sequence[Stamped], notes: list[str]) -> None:
         file.clock[rows] = LOCAL
     if unknown:
         notes.append(f"{named(unknown)}: no stamp has a year, so durations are known, dates not.")
-
-
-def _zones_from_within(files: Iterable[Stamped], notes: list[str]) -> None:
-    """A job script can print the host's zone while the trainer, in a container, logs in UTC."""
-    for file in files:
-        if not (file.zone and file.zoneless and file.trains):
-            continue
-        events = file.reading["events"]
-        starts = (events["kind"] == Event.WRAPPER_START) & (events["clock"] == Clock.UTC)
-        if not starts.any():
-            continue
-        line, began = events.filter(starts).select("line", "time").row(0)
-        later = np.flatnonzero((file.clock == LOCAL) & (file.line > line))
-        if not later.size:
-            continue
-        wall = file.time[later[[file.line[later].argmin()]]]
-        lead_s = zones.readings_of(wall, file.zone)[0][0] - began
-        if not -120 <= lead_s <= 0.5 * HOUR and -120 <= wall[0] - began <= 0.25 * HOUR:
-            notes.append(
-                f"{named([file])}: its script states the zone {file.zone}, but the trainer's "
-                "stamps only fit if they are UTC, so they are read as UTC."
-            )
-            file.zone = "UTC"
-        elif (off := zones.whole_offset(lead_s, 120, 780)) and not 0 < off < 3 * HOUR:
-            file.zone = zones.offset_name(wall[0] - began - lead_s + off)
-            notes.append(
-                f"{named([file])}: the trainer's stamps only fit its script's start if they are "
-                f"in the zone {file.zone}, so they are read in it."
-            )
 
 
 def _zones_from_shared_steps(files: Sequence[Stamped], notes: list[str]) -> None:

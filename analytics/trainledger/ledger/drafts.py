@@ -10,6 +10,7 @@ import numpy as np
 from trainledger.books import Evidence
 from trainledger.ledger.endings import find_ending
 from trainledger.ledger.grouping import BEGINNINGS, Launch, fullness
+from trainledger.ledger.host_clock import Doubts
 from trainledger.ledger.marks import Mark, Steps, median
 from trainledger.ledger.pauses import Pause, find_pauses
 from trainledger.ledger.pieces import Piece, anchor, each_step_once
@@ -48,6 +49,8 @@ class Draft:
     last_line: Moment | None
     """The last stamp of its trainer or launcher."""
     end: Moment | None = None
+    doubtful_s: float = 0.0
+    """It may have hung this long past its `end`, if the kill was not stamped in another zone."""
     closes_job: bool = False
     ending: Ending = Ending.OPEN
     ending_line: Evidence | None = None
@@ -149,7 +152,10 @@ def moment(mark: Mark) -> Moment:
 
 
 def draft_attempts(
-    launches: Sequence[Launch], rows: Mapping[Launch, Row], source_ids: Sequence[str]
+    launches: Sequence[Launch],
+    rows: Mapping[Launch, Row],
+    source_ids: Sequence[str],
+    doubts: Doubts,
 ) -> list[Draft]:
     """In order of launch; those without a date last, in the order of their files."""
     drafts = [_draft(launch, rows.get(launch), source_ids) for launch in launches]
@@ -161,6 +167,9 @@ def draft_attempts(
     for (row, _), held in of_row.items():
         _fit_to_row(row, held)
     for draft in drafts:
+        if doubts:
+            marks = (mark for piece in draft.pieces for mark in piece.marks)
+            draft.doubtful_s = max((doubts.get((m.source_id, m.line), 0) for m in marks), default=0)
         closed = draft.row if draft.closes_job else None
         draft.ending, draft.ending_line = find_ending(draft.marks.get(Event.END, ()), closed)
         if draft.ending != Ending.COMPLETED and _reached_its_goal(draft):

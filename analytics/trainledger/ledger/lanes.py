@@ -16,6 +16,7 @@ from trainledger.records import Ending, Event
 from trainledger.units import HOUR
 
 _UNPLACED = "Its steps have neither stamps nor durations"
+_ZONE = "The kill came after a hang, or is stamped in another zone"
 _UNSEEN = "An attempt saves steps that no line reports"
 
 
@@ -77,6 +78,9 @@ class Lane:
             else:
                 self._attempt(index, log_is_cut=index + 1 in hidden)
         last = len(self.drafts) - 1
+        if doubtful_s := self.drafts[-1].doubtful_s:
+            ended = self.extents[-1].end
+            self._upto(ended._replace(time=ended.time + doubtful_s), "unknown", last, note=_ZONE)
         account = {Ending.COMPLETED: "idle", Ending.OPEN: "unknown"}.get(self.drafts[-1].ending)
         self._upto(end, account or "wait", last, last, held=None, note="Other islands go on")
         return self.entries

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from trainledger.ledger.clocks import settle_clocks
+from trainledger.ledger.host_clock import Doubts
 from trainledger.records import EMPTY, Clock, Reading, Source
 
 UNFINISHED = ("RUNNING", "PENDING", "SUSPENDED", "COMPLETING", "CONFIGURING")
@@ -30,6 +31,7 @@ class Logs:
     servers: pl.DataFrame
     telemetry: pl.DataFrame
     collectives: pl.DataFrame
+    doubts: Doubts
     warnings: tuple[str, ...]
 
 
@@ -37,7 +39,7 @@ def settle(readings: Iterable[Reading]) -> Logs:
     """The result does not depend on the order of `readings`, or on one being given twice."""
     as_read = {reading.source.id: reading for reading in readings}
     ordered = sorted(as_read.values(), key=lambda one: (one.source.path, one.source.id))
-    settled, notes = settle_clocks(ordered)
+    settled, notes, doubts = settle_clocks(ordered)
     default = _only_cluster(settled)
     clusters = {one.source.id: one.source.options.cluster or default for one in settled}
 
@@ -57,6 +59,7 @@ def settle(readings: Iterable[Reading]) -> Logs:
         servers=gathered("servers"),
         telemetry=gathered("telemetry"),
         collectives=gathered("collectives"),
+        doubts=doubts,
         warnings=tuple(notes),
     )
 

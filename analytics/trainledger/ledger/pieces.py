@@ -39,6 +39,8 @@ class Piece:
     rank: int | None = None
     """The rank that printed its first step, where the line says."""
     anchor: str = ""
+    renumbered: int = 0
+    """What was added to its step numbers to match its trainer's own."""
     settings: dict[str, str] = field(init=False)
     stamped: bool = field(init=False)
     start: float | None = field(init=False)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from trainledger.ledger import zones
+from trainledger.ledger.host_clock import Doubts, move_kills
 from trainledger.ledger.stamped import (
     Stamped,
     job_times,
@@ -19,13 +20,15 @@ from trainledger.units import HOUR
 _OPENINGS = [Event.WRAPPER_START, Event.LAUNCH]
 
 
-def reconcile(files: Sequence[Stamped], notes: list[str]) -> None:
+def reconcile(files: Sequence[Stamped], notes: list[str]) -> Doubts:
     logs = defaultdict(list)
     for file in files:
         if file.job and file.trains and file.extent():
             logs[file.job].append(file)
     _reconcile_within_jobs(logs, notes)
+    doubts = move_kills(files, notes)
     _reconcile_with_scheduler(files, logs, notes)
+    return doubts
 
 
 def _reconcile_within_jobs(logs: Mapping[str, list[Stamped]], notes: list[str]) -> None:

@@ -53,7 +53,7 @@ def book_run(
         steps=step_frame(slots, source_ids),
         incidents=find_incidents(attempts, [lane.planned[n] for lane, n in slots], entries, lost),
         start=min((attempt.launch or 0.0 for attempt in timed), default=None),
-        end=max((attempt.end or 0.0 for attempt in timed), default=None),
+        end=max((lane.end.time for lane in lanes if lane.extents), default=None),
         dated=bool(timed) and all(draft.dated for draft in chain),
         completed=any(lane.drafts[-1].ending == Ending.COMPLETED for lane in lanes),
         accelerators=_full_size(lanes),
@@ -82,7 +82,7 @@ def _entries(
     if not all(lane.extents for lane in lanes):
         return []
     start = min((lane.extents[0].launch for lane in lanes), key=lambda moment: moment.time)
-    end = max((lane.extents[-1].end for lane in lanes), key=lambda moment: moment.time)
+    end = max((lane.end for lane in lanes), key=lambda moment: moment.time)
     if len(lanes) == 1:
         lanes[0].enter(start, end, 1.0, unlogged)
         return lanes[0].entries

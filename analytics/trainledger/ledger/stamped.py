@@ -25,6 +25,7 @@ class Stamped:
     time: Floats
     clock: np.ndarray
     line: np.ndarray
+    by_scheduler: np.ndarray
     job: str | None
     zone: str | None
     zoneless: bool
@@ -48,6 +49,10 @@ class Stamped:
             self.settled = self.time.copy()
             placed = zones.localise(self.time[wall], self.line[wall], self.zone or "UTC")
             self.settled[wall] = placed - self.shift
+
+    def move_line(self, line: int, seconds: float) -> None:
+        moved = seconds * (self.line == line)
+        self.time, self.settled = self.time + moved, self.settled + moved
 
     def dated(self) -> Floats:
         return self.time[self.clock <= LOCAL]
@@ -85,12 +90,14 @@ def stamped(reading: Reading) -> Stamped:
     time, clock = column("time", float), column("clock", np.int8)
     clock[np.isnan(time)] = RELATIVE
     local_jobs = reading["jobs"].height > 0 and (reading["jobs"]["clock"] != Clock.UTC).any()
+    line, events = column("line", np.uint32), reading["events"]
     return Stamped(
         reading=reading,
         tables=tables,
         time=time,
         clock=clock,
-        line=column("line", np.uint32),
+        line=line,
+        by_scheduler=np.isin(line, events["line"].filter(events["by_scheduler"]).to_numpy()),
         job=job_of(reading),
         zone=reading.source.zone,
         zoneless=bool(((clock == LOCAL) | (clock == YEARLESS)).any() or local_jobs),

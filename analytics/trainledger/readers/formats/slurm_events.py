@@ -4,8 +4,9 @@ import polars as pl
 
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.slurm.outages import outage_faults
-from trainledger.readers.slurm.printed import Layout, Rows, find_layout
-from trainledger.readers.tabular import Table, match
+from trainledger.readers.slurm.printed import Rows, find_layout
+from trainledger.readers.tabular import Table, load, match, peek
+from trainledger.readers.tabular.loading import is_binary
 from trainledger.readers.tabular.skipped import skipped_rows
 from trainledger.units import counted
 
@@ -22,31 +23,49 @@ _FIELDS = {
 }
 
 
-def _layout(file: Input) -> Layout | None:
-    return find_layout(
-        file.sample,
-        lambda names: (
-            {"nodename", "reason"} <= names
-            and ("timestart" in names or {"start", "state"} <= names)
-        ),
-    )
+def _is_header(names: set[str]) -> bool:
+    return {"nodename", "reason"} <= names and ("timestart" in names or {"start", "state"} <= names)
+
+
+def _score(file: Input) -> int:
+    return 90 if find_layout(file.sample, _is_header) or _saved_again(file) else 0
+
+
+def _saved_again(file: Input) -> bool:
+    """Whether it is the export as a spreadsheet or a script wrote it back, which Slurm never
+    quotes."""
+    if not is_binary(file) and not ('"' in file.sample and "nodename" in file.sample.lower()):
+        return False
+    printed = find_layout(file.sample, _is_header)
+    if printed and (printed.spans or printed.separator not in ",;\t"):
+        return False
+    first = peek(file)
+    return first is not None and _is_header({name.lower() for name in first.columns})
+
+
+def _table(file: Input) -> tuple[Table | None, list[int]]:
+    """Its rows, and the lines of those that could not be mended."""
+    if _saved_again(file) or not (layout := find_layout(file.sample, _is_header)):
+        return load(file), []
+    printed = Rows(file, layout, set(match(layout.names, _FIELDS).values()))
+    empty = pl.DataFrame(schema={"line": pl.UInt32} | dict.fromkeys(printed.wanted, pl.String))
+    frame = pl.concat(list(printed) or [empty])
+    table = Table(kind="csv", cells=frame.to_dict(), line=frame["line"], lines=printed.lines)
+    return table, printed.rejected
 
 
 def _read(file: Input) -> Parsed | None:
-    layout = _layout(file)
-    if layout is None or (layout.separator in ",;" and '"' in file.sample):
+    source, rejected = _table(file)
+    if source is None:
         return None
-    columns = match(layout.names, _FIELDS)
-    printed = Rows(file, layout, set(columns.values()))
-    if not (frames := list(printed)):
-        return Parsed(lines=printed.lines, recognised=0)
-    frame = pl.concat(frames)
-    source = Table(kind="csv", cells=frame.to_dict(), line=frame["line"], lines=printed.lines)
+    if source.line.is_empty():
+        return Parsed(lines=source.lines, recognised=0)
+    columns = match(source.columns, _FIELDS)
     began, *ended = source.times(
         [columns[f] for f in ("time", "end") if f in columns], file.options
     )
     rows = began.with_columns(
-        frame["line"],
+        line=source.line,
         end=ended[0]["time"] if ended else pl.lit(None, pl.Float64),
         node=source.text(columns["node"]),
         cause=source.text(columns["cause"]),
@@ -55,7 +74,7 @@ def _read(file: Input) -> Parsed | None:
         else False,
     ).drop_nulls("node")  # Rows without a server are about the whole cluster.
     readable = pl.col("time").is_not_null() & ~pl.col("node").str.ends_with("+")
-    rejected = printed.rejected + rows.filter(~readable)["line"].to_list()
+    rejected += rows.filter(~readable)["line"].to_list()
     events = rows.filter(readable).unique(["node", "time", "cause", "down"], keep="first")
     troubles = outage_faults(events)
     warnings = source.warnings + skipped_rows(rejected, "no time, or a server's name cut short")
@@ -66,9 +85,9 @@ def _read(file: Input) -> Parsed | None:
         )
     return Parsed(
         tables={"faults": _joined(troubles)},
-        lines=printed.lines,
+        lines=source.lines,
         recognised=rows.filter(readable).height,
-        rejected=len(rejected),
+        rejected=source.rejected + len(rejected),
         warnings=tuple(warnings),
     )
 
@@ -91,6 +110,6 @@ FORMAT = Format(
     name="slurm-events",
     title="sacctmgr show event",
     export=EXPORT,
-    score=lambda file: 90 if _layout(file) else 0,
+    score=_score,
     read=_read,
 )

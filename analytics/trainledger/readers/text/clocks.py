@@ -1,15 +1,11 @@
 """Completes the times of one log from what the log itself says."""
 
-from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
-
 import numpy as np
 import polars as pl
 
 from trainledger.readers.stamps import CODES, Stamps, Times, with_years
-from trainledger.readers.text.grammar import Hint, Mark
-from trainledger.records import CLOCK, Clock, Event
-from trainledger.units import MINUTE
+from trainledger.readers.text.grammar import Mark
+from trainledger.records import Clock, Event
 
 _LOCAL, _UTC, _YEARLESS = CODES[Clock.LOCAL], CODES[Clock.UTC], CODES[Clock.YEARLESS]
 
@@ -46,32 +42,3 @@ def stated_zone(marks: list[Mark]) -> tuple[str | None, str | None]:
     if texts:
         stamps.read(pl.Series(texts, dtype=pl.String))
     return stamps.zone, stamps.unclear_zone
-
-
-def offset_s(zone: str, time: float) -> float:
-    if zone[0] in "+-":
-        return int(zone[:3]) * 3600 + int(zone[0] + zone[4:]) * 60
-    offset = datetime.fromtimestamp(time, UTC).astimezone(ZoneInfo(zone)).utcoffset()
-    return offset.total_seconds() if offset else 0
-
-
-def keeps_utc(marks: list[Mark], steps: pl.DataFrame, zone: str) -> bool:
-    """Whether the trainer stamps in UTC, as in a container, though its job script is in `zone`."""
-    start = next((m for m in marks if m.kind == Event.WRAPPER_START and m.clock == _UTC), None)
-    if start is None or abs(offset_s(zone, start.time)) < 60 * MINUTE:
-        return False
-    own = [m.time for m in marks if m.clock == _LOCAL and m.hint != Hint.SCHEDULER][:1]
-    if steps.height and steps["clock"][0] == Clock.LOCAL:
-        own.append(steps["time"][0])
-    return bool(own) and -5 <= min(own) - start.time < 45 * MINUTE
-
-
-def in_utc(marks: list[Mark], frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Takes the trainer's stamps as UTC. Slurm's stay local."""
-    slurm = {mark.line for mark in marks if mark.hint == Hint.SCHEDULER}
-    for mark in marks:
-        if mark.clock == _LOCAL and mark.line not in slurm:
-            mark.clock = _UTC
-    own = (pl.col("clock") == Clock.LOCAL) & ~pl.col("line").is_in(list(slurm))
-    clock = pl.when(own).then(pl.lit(Clock.UTC, CLOCK)).otherwise("clock").alias("clock")
-    return [frame.with_columns(clock) if "clock" in frame.columns else frame for frame in frames]

@@ -13,10 +13,6 @@ _PLACED = (
     "its steps carry elapsed time and no date. They were placed from the stamps above them, so "
     "start-up may have been longer than shown."
 )
-_UNDATED = (
-    "its steps carry elapsed time and nothing gives a date, so only the training loop is seen, "
-    "without start-up or shutdown."
-)
 _UNPLACED = (
     "its steps carry elapsed time, and some launches have no stamp, so the time between "
     "launches is unknown. Print `date` at the start of the job script."
@@ -43,18 +39,20 @@ def resets(steps: pl.DataFrame) -> list[int]:
     return steps.filter((_ELAPSED.diff() < 0) & (_ELAPSED.shift() > 10 * MINUTE))["line"].to_list()
 
 
-def placed(parts: list[pl.DataFrame], launches: list[list[Mark]]) -> tuple[list[pl.DataFrame], str]:
-    """Each launch's steps with times, and a note on how. Marks where each loop began."""
+def placed(
+    parts: list[pl.DataFrame], launches: list[list[Mark]]
+) -> tuple[list[pl.DataFrame], list[str]]:
+    """Each launch's steps with times, and notes on how. Marks where each loop began."""
     continuous = bool((np.diff(_seconds(pl.concat(parts))) >= 0).all())
     parts = [_carried(part) for part in parts]
     origins = {at: _origin(part, launches[at]) for at, part in enumerate(parts) if part.height}
     otherwise = NO_CLOCK
     if any(origins.values()):
-        note = _PLACED if all(origins.values()) else _UNPLACED
+        notes = [_PLACED if all(origins.values()) else _UNPLACED]
     elif continuous or len(origins) == 1:
-        note, otherwise = _UNDATED, CODES[Clock.RELATIVE]
+        notes, otherwise = [], CODES[Clock.RELATIVE]
     else:
-        note = _UNPLACED
+        notes = [_UNPLACED]
     for at, found in origins.items():
         origin, clock = found or (0.0, otherwise)
         if not found:  # Stamps below the steps cannot be set against them.
@@ -68,7 +66,7 @@ def placed(parts: list[pl.DataFrame], launches: list[list[Mark]]) -> tuple[list[
             launches[at] = sorted([*others, start], key=lambda mark: mark.line)
         step, seconds, loss = part.select("step", "elapsed_s", "loss").row(0)
         parts[at] = part.slice(int(seconds == 0 and (step == 0 or loss is None)))
-    return parts, note
+    return parts, notes
 
 
 def _seconds(steps: pl.DataFrame) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from trainledger.readers.stamps import CODES
-from trainledger.readers.text.grammar import TEXT, Hint, Mark, Rule, setting
+from trainledger.readers.text.grammar import TEXT, Hint, Mark, Rule
 from trainledger.records import Clock, Ending, Event, Setting
 
 _RUNTIME = r"(?:[0-9T:.+-]{19,}Z? (?:std(?:out|err) [FP] )?)?"
@@ -60,7 +60,7 @@ def rejoined(text: str, following: str) -> str:
 
 
 def _job(found: re.Match[str]) -> Iterator[Mark]:
-    yield setting(Setting.JOB_ID, found["job"])
+    yield Mark(Event.SETTING, Setting.JOB_ID, found["job"], hint=Hint.SCHEDULER)
 
 
 def _host(found: re.Match[str]) -> Iterator[Mark]:
@@ -100,6 +100,7 @@ RULES = (
         Hint.WEAK,
         _job,
     ),
+    Rule("] error: ", Event.ALIVE, r"\[[\d-]{10}T[\d:.]{12}\] error: ", hint=Hint.SCHEDULER),
     Rule("srun: error: ", Event.END, "Node failure on", Ending.NODE_FAILURE, Hint.WEAK),
     Rule(
         "srun: error: ",

@@ -20,7 +20,6 @@ from trainledger.records import SCHEMAS, Event, Setting, table
 Chunks = Callable[[], Iterator[bytes]]
 
 _CUT = "its last line is incomplete, so it was cut short or is still being written."
-_IN_UTC = "the trainer's stamps fit the job script's only as UTC, so they were read as UTC."
 
 
 def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> Parsed:
@@ -34,9 +33,7 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
     zone, unclear = clocks.stated_zone(marks)
     if unclear and not zone:
         notes.append(f"{unclear} is the name of several time zones. Give --timezone.")
-    if zone and clocks.keeps_utc(marks, steps, zone):
-        steps, signals = clocks.in_utc(marks, [steps, signals])
-        notes.append(_IN_UTC)
+    by_scheduler = {mark.line for mark in marks if mark.hint == Hint.SCHEDULER}
     troubled = _stamped_lines(signals)
     by_elapsed = elapsed.is_the_clock(steps)
     if by_elapsed:
@@ -47,9 +44,9 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
         drop_stray_save_ends(marks, len(groups))
     parts = _parts(steps, groups)
     if by_elapsed:
-        parts, note = elapsed.placed(parts, groups)
+        parts, placing = elapsed.placed(parts, groups)
         steps = pl.concat(parts, how="diagonal_relaxed")
-        notes.append(note)
+        notes += placing
     marks = [
         mark
         for group, part in zip(groups, parts, strict=True)
@@ -57,7 +54,7 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
             _with_total(group, part), Steps.of(part), relaunched=group is not groups[-1]
         )
     ]
-    tables = {"steps": steps, "events": _events(marks), "signals": signals}
+    tables = {"steps": steps, "events": _events(marks, by_scheduler), "signals": signals}
     lines = [frame["line"].to_numpy() for frame in tables.values() if frame.height]
     used = np.zeros(found.lines + 1, dtype=np.bool_)
     for each in lines:
@@ -111,7 +108,7 @@ def _with_total(marks: list[Mark], steps: pl.DataFrame) -> list[Mark]:
     return sorted([*marks, mark], key=lambda each: each.line)
 
 
-def _events(marks: list[Mark]) -> pl.DataFrame:
+def _events(marks: list[Mark], by_scheduler: set[int]) -> pl.DataFrame:
     for mark in marks:
         if mark.kind in (Event.WRAPPER_START, Event.ALIVE):
             mark.value = None
@@ -119,6 +116,7 @@ def _events(marks: list[Mark]) -> pl.DataFrame:
     plain: dict[str, list[Any]] = {
         "kind": [mark.kind.value for mark in marks],
         "name": [mark.name and str(mark.name) for mark in marks],
+        "by_scheduler": [mark.line in by_scheduler for mark in marks],
     }
     for name in ("rank", "step", "duration_s", "value"):
         plain[name] = [getattr(mark, name) for mark in marks]
