@@ -19,7 +19,7 @@ begun = strategy_inputs.start(run)
 if begun is None:
     answer("Upload a scenario to compare the strategies in it.")
     st.write("This command writes one with every field, to edit:")
-    st.code("trainledger simulate --preset llama-3 --save scenario.toml", language="bash")
+    st.code("trainledger simulate --preset llama-3 --template > scenario.toml", language="bash")
     st.stop()
 
 factor = strategy_inputs.size_factor(begun)

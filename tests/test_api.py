@@ -68,3 +68,23 @@ def test_the_recorder_and_the_help_load_no_heavy_library(code):
         [sys.executable, "-c", f"{code}; {check}"], capture_output=True, check=True
     )
     assert done.stdout.strip() == b""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("plan --preset llama-3 --export megatron --json", "--export and --json"),
+        ("network --template --json", "--template and --json"),
+        ("simulate --mtbf 3h --template --json", "--template and --json"),
+        ("runs --price inf", "like 2.50"),
+    ],
+)
+def test_flags_that_cannot_be_met_are_refused(cli, arguments, said):
+    status, out, err = cli(*arguments.split())
+    assert (status, out, said in err) == (2, "", True)
+
+
+def test_a_zone_given_without_files_is_said_to_change_nothing(logs, cli):
+    cli("import", logs)
+    assert "changed nothing" in cli("fit", "--timezone", "Asia/Tokyo")[2]
+    assert "changed nothing" not in cli("fit")[2]

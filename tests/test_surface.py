@@ -1,31 +1,52 @@
-"""Pins what programs may rely on: the API, the flags, the JSON keys, the tables and the pages.
+"""Pins what programs may rely on: the API, flags, JSON keys, input files, tables and links.
 
-`surface.txt` only ever grows. To add to it, run this file with `RECORD_SURFACE=1`.
+`surface.txt` only ever grows. To add to it, run this file with `RECORD_SURFACE=1`. In it, `*`
+stands for each of an object's entries, where those are alike.
 """
 
+import dataclasses
 import inspect
 import json
 import os
+import re
+import typing
+from functools import partial
 from pathlib import Path
 
 import typer.main
 
 import trainledger
 from app import PAGES
+from trainledger import Recorder, signatures
 from trainledger.cli import build
+from trainledger.locations import APP_DIR
+from trainledger.reviews import drafting, drafts, exports
+from trainledger.reviews.document import document
+from trainledger.reviews.masking import Masks, Names
+from trainledger.server import links, uploads
+from trainledger.server.access import Team
 from trainledger.synthetic import AttemptScript, RunScript, Spike, play, write_slurm
-from trainledger.workspace import tables
+from trainledger.whatif import strategies
+from trainledger.whatif.fabric import scenario as fabric
+from trainledger.whatif.layout.job import Job
+from trainledger.whatif.strategies import sweeps
+from trainledger.workspace import Workspace, tables, webhook
+from trainledger.workspace.alerts import Alert
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
-NAMED_BY_DATA = ("by_node", "by_state", "by_category")
+NAMED_BY_DATA = ("by_node", "by_state", "by_category", "islands", "rows")
+ALIKE = ("strategies", "transports", "designs", "models", "phases", "waterfall")
+SMALL = ["--seq", 2048, "--batch", 16, "--count", 16]
 
 
 def parameters(name, function):
     yield name
-    for place, one in enumerate(inspect.signature(function).parameters.values()):
+    given = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for place, one in enumerate(given):
         kind = "keyword" if one.kind == one.KEYWORD_ONLY else f"argument {place}"
         required = one.default is one.empty and one.kind != one.VAR_POSITIONAL
-        yield f"{name} {kind} {one.name}{' required' * required}"
+        if not one.name.startswith("_"):
+            yield f"{name} {kind} {one.name}{' required' * required}"
 
 
 def api():
@@ -39,59 +60,147 @@ def api():
                 yield from parameters(f"{name}.{member}", found)
             elif isinstance(found, property):
                 yield f"{name}.{member}"
+    yield from (f"figure {name}" for name in trainledger.api.FIGURES)
 
 
 def flags():
     for name, command in typer.main.get_command(build()).commands.items():
         yield name
-        yield from (f"{name} {f}" for one in command.params for f in one.opts if f.startswith("-"))
+        for one in command.params:
+            spellings = [*one.opts, *one.secondary_opts]
+            for word in spellings if spellings[0].startswith("-") else [one.metavar]:
+                yield f"{name} {word}{' required' * one.required}"
 
 
 def keys(value, path):
     if isinstance(value, list):
         for item in value:
             yield from keys(item, f"{path}[]")
-    elif isinstance(value, dict) and not path.endswith(NAMED_BY_DATA):
+    elif isinstance(value, dict):
+        last = path.rpartition(".")[2]
         for key, item in value.items():
-            yield f"{path}.{key}"
-            yield from keys(item, f"{path}.{key}")
+            if last not in NAMED_BY_DATA:
+                yield f"{path}.{key}"
+            alike = last in (*ALIKE, *NAMED_BY_DATA)
+            yield from keys(item, f"{path}.{'*' if alike else key}")
 
 
-def documents(cli, folder):
+def write_logs(folder):
+    """Ten failures of one server and a spike; and, earlier, a run on two islands."""
     failed = [
         AttemptScript(steps=60 + 13 * n * n, cause="xid_79", wait_s=60 + 9 * n) for n in range(10)
     ]
     last = AttemptScript(steps=200, spike=Spike(3800, 3.0))
-    write_slurm(play(RunScript(attempts=(*failed, last))), logs := folder / "logs")
-    (folder / "gpu001.csv").write_text(
-        "index, name, ecc.errors.uncorrected.volatile.total\n0, H100, 0\n"
-    )
-    (folder / "fabric.toml").write_text("seed = 1")
+    write_slurm(play(RunScript(attempts=(*failed, last))), folder)
+    for lane in (1, 2):
+        clock = iter(range(1_700_000_000, 1_800_000_000, 10)).__next__
+        with Recorder(folder / f"{lane}.jsonl", run="a", lane=lane, _clock=clock) as record:
+            for step in range(1, 9):
+                record.step(step)
+    return folder
+
+
+def documents(cli, folder):
+    """From inputs that leave no list empty and no object null, so that every key shows."""
+    logs = write_logs(folder / "logs")
+    days = [*range(0, 200, 20), *range(200, 250)]
+    kernel = {"ph": "X", "cat": "kernel", "name": "gemm", "ts": 0, "dur": 5}
+    for name, text in {
+        "faults.csv": "node,time (days)\n" + "".join(f"n{day % 7},{day}\n" for day in days),
+        "gpu001.csv": "index, name, ecc.errors.uncorrected.volatile.total, "
+        "ecc.errors.uncorrected.aggregate.total\n0, H100, 1, 1\n",
+        "fabric.toml": "fabric.accelerators = 256",
+        "budget.toml": "horizon_s = '1h'\njob.parameters = 1e9\njob.tokens = 1e12",
+        "trace.json": json.dumps([kernel]),
+    }.items():
+        (folder / name).write_text(text)
+    of_runs = set(keys(trainledger.analyze(logs).to_dict()["runs"], ""))
+    more = ["--compare", "--waterfall", "--step-time", "1s", "--trace", folder / "trace.json"]
     for arguments in (
         ["analyze", logs],
         ["import", logs],
         ["runs"],
+        ["export", "--output", folder / "tables.duckdb"],
         ["fit"],
-        ["fleet"],
+        ["fit", folder / "faults.csv"],
+        ["fleet", folder / "faults.csv", "--fleet-size", 50],
         ["preflight", folder / "gpu001.csv"],
-        ["simulate", "--mtbf", "3h"],
+        ["simulate", folder / "budget.toml", "--sweep"],
         ["network", folder / "fabric.toml"],
-        ["plan", "--preset", "llama-3"],
+        ["plan", "--model", "llama3-8b", "--accelerator", "h100", *SMALL, *more],
+        ["plan", "--model", "llama3-405b", "--accelerator", "dojo", *SMALL],
     ):
         status, out, err = cli(*arguments, "--json")
         assert status in (0, 1), err
-        yield from keys(json.loads(out), arguments[0])
-    assert cli("report", "--output", folder / "report.json")[0] == 0
-    yield from keys(json.loads((folder / "report.json").read_text()), "report")
+        found = json.loads(out)
+        assert isinstance(found["warnings"], list)
+        if arguments[0] in ("import", "runs"):
+            assert set(keys(found.pop("runs"), "")) == of_runs
+            yield f"{arguments[0]}.runs as in analyze"
+        yield from keys(found, arguments[0])
 
 
-def test_the_surface_is_what_was_promised(cli, tmp_path):
+def review(workspace):
+    """With everything that people can add."""
+    run = workspace.analysis().run()
+    workspace.correct(kind="note", author="a", time=run.start + 100, text="b")
+    for _ in range(2):
+        draft = drafting.create(workspace, None, "a")
+        noted = dataclasses.replace(draft.notes, actions=(drafts.Action(text="b"),))
+        drafts.save(workspace, draft.id, draft.notes, noted, "a")
+    draft = drafting.pin(workspace, draft.id, "a", page="b", sentence="c", inputs="d")
+    whole = document(draft, Masks(), Names())
+    found = json.loads(exports.render(whole, "json"))
+    assert re.fullmatch(r"[\d-]+T[\d:]+Z", found["pins"][0]["made"])
+    yield from keys(found, "report")
+    header = exports.render(whole, "csv").decode("utf-8-sig").splitlines()[0]
+    yield from (f"report, as CSV: {column}" for column in header.split(","))
+
+
+def fields(hint, path):
+    """Of the TOML that a dataclass is the schema of."""
+    if dataclasses.is_dataclass(hint):
+        for name, inner in typing.get_type_hints(hint).items():
+            yield f"{path}.{name}"
+            yield from fields(inner, f"{path}.{name}")
+    for inner in typing.get_args(hint):
+        yield from fields(inner, path)
+
+
+def files():
+    schemas = {"simulate": strategies.Scenario, "network": fabric.Scenario, "plan": Job}
+    for name, schema in (schemas | {"sign-in": Team, "signatures": signatures.Signature}).items():
+        yield from fields(schema, name)
+
+
+def variables():
+    for path in (APP_DIR / "analytics").rglob("*.py"):
+        yield from re.findall(r'"(TRAINLEDGER_[A-Z_]+)"', path.read_text())
+
+
+def test_the_surface_is_what_was_promised(cli, tmp_path, monkeypatch):
+    # A short sweep has the keys of a whole one.
+    monkeypatch.setattr(sweeps, "sweep_sizes", partial(sweeps.sweep_sizes, sizes=[256]))
+    monkeypatch.setattr(sweeps, "_INPUTS", sweeps._INPUTS[:1])
     parts = {
         "api": api(),
         "flag": flags(),
-        "json": documents(cli, tmp_path),
-        "table": (f"{t}.{c}" for t, table in tables.catalogue().items() for c in table.columns),
+        "json": [
+            *documents(cli, tmp_path),
+            *review(Workspace(tmp_path / "workspace")),
+            *keys(
+                json.loads(webhook._body(Alert(kind="nan", run_id="", run="", text=""))), "webhook"
+            ),
+        ],
+        "toml": files(),
+        "variable": variables(),
+        "table": (
+            f"{name}.{column} {kind.base_type()}"
+            for name in tables.catalogue()
+            for column, kind in trainledger.open_workspace().polars(name).schema.items()
+        ),
         "page": (name for group in PAGES.values() for name, *_ in group),
+        "route": (links.PREFIX, uploads.PREFIX, *(f"/upload/ {name}" for name in uploads.OPTIONS)),
     }
     offered = {f"{kind} {line}" for kind, lines in parts.items() for line in lines}
     promised = set(SNAPSHOT.read_text().splitlines())
@@ -100,3 +209,18 @@ def test_the_surface_is_what_was_promised(cli, tmp_path):
         SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(offered)))
     else:
         assert sorted(offered - promised) == [], "These are new promises. Record them if meant."
+
+
+def test_stored_links_open_their_run_and_incident(cli, opened, tmp_path):
+    """Neither is the one that a page would show by itself: the latest run, the costliest."""
+    endings = [AttemptScript(steps=60, cause=cause) for cause in ("xid_79", "disk_full")]
+    write_slurm(play(RunScript(attempts=(*endings, AttemptScript(steps=9)))), tmp_path / "logs")
+    later = RunScript(attempts=(AttemptScript(steps=9),), name="synthetic-b", start=1.78e9)
+    write_slurm(play(dataclasses.replace(later, first_job_id=9)), tmp_path / "logs" / "b")
+    run, _ = json.loads(cli("import", tmp_path / "logs", "--json")[1])["runs"]
+    cheapest = run["incidents"][1]
+
+    shown = [metric.value for metric in opened("run", run=run["id"]).metric]
+    assert f"{run['goodput']:.1%}" in shown
+    page = opened("incidents", run=run["id"], incident=cheapest["id"])
+    assert cheapest["cause"] in [title.value.replace("\\", "") for title in page.subheader]

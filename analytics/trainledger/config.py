@@ -61,12 +61,16 @@ Count = Annotated[int, Range(at_least=1)]
 
 def load(schema: type[T], path: Path, base: T | None = None) -> T:
     """The file at `path` as a `schema`. What it leaves out comes from `base`, else the defaults."""
+    return loads(schema, read(path), str(path), base)
+
+
+def read(path: Path) -> bytes:
+    """A small file that the user named, or enough of a large one to see that it is too large."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a TOML file.") from None
-    return loads(schema, content, str(path), base)
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
 
 
 def loads(schema: type[T], content: str | bytes, name: str, base: T | None = None) -> T:

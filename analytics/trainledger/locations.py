@@ -1,5 +1,6 @@
-"""Where the dashboard, its catalogues and the user's own files live."""
+"""Where the dashboard, its catalogues and the user's own files live, and who the user is."""
 
+import getpass
 import os
 from pathlib import Path
 
@@ -24,3 +25,11 @@ def config_dir() -> Path:
     """The user's own profiles, signatures and hardware: `TRAINLEDGER_CONFIG`, else the usual."""
     chosen = os.environ.get("TRAINLEDGER_CONFIG")
     return Path(chosen).expanduser() if chosen else platformdirs.user_config_path("trainledger")
+
+
+def user_name() -> str:
+    """What goes with a correction or a review when nobody has signed in."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "local user"

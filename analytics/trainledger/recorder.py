@@ -33,7 +33,6 @@ class Recorder:
         last_step: The step at which the run is complete.
         checkpoint_dir: Where the run saves.
         job_id: The scheduler's id for the job; by default Slurm's, or the pod's name.
-        clock: Gives seconds since 1970.
     """
 
     def __init__(
@@ -46,10 +45,10 @@ class Recorder:
         last_step: int | None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
         job_id: str | None = None,
-        clock: Callable[[], float] = time.time,
+        _clock: Callable[[], float] = time.time,  # for scripted runs; no part of the API
     ) -> None:
         self._path = path
-        self._clock = clock
+        self._clock = _clock
         self._file: int | None = None
         self._mid_line = False
         self._warned = False

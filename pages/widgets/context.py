@@ -1,6 +1,5 @@
 """What every page starts from: the workspace, the selected run, the price and who is looking."""
 
-import getpass
 from collections import Counter
 from pathlib import Path
 from typing import Literal, overload
@@ -10,7 +9,7 @@ import streamlit as st
 from pages.widgets.text import missing
 from trainledger.books import DEFAULT_PRICE, Analysis, Run
 from trainledger.errors import InputError
-from trainledger.locations import workspace_dir
+from trainledger.locations import user_name, workspace_dir
 from trainledger.units import iso
 from trainledger.workspace import Workspace
 
@@ -135,7 +134,4 @@ def author() -> str:
     """The name that goes with what the viewer writes."""
     if (viewer := st.session_state.get("viewer")) is not None:
         return str(viewer.name)
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "local user"
+    return user_name()

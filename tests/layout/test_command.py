@@ -149,7 +149,7 @@ def test_a_run_gives_its_size_and_step(cli, planned, shared):
         ("--model llama3-8b --interleave 7", "No layout has interleave 7"),
         ("--model llama3-8b --recompute some", "'selective'"),
         ("--model llama3-8b --tokens nan", "tokens"),
-        ("--model llama3-8b --step 1ms", "cannot explain"),
+        ("--model llama3-8b --step-time 1ms", "cannot explain"),
         ("--model llama3-8b --fail die:1:1", "--accelerator dojo"),
         ("--model llama3-8b --accelerator dojo --fail die:200:1", "outside the mesh"),
         ("--model {0}", "not a JSON object"),

@@ -35,10 +35,8 @@ def test_a_report_has_the_figures_of_runs_and_the_hashes_of_its_files(cli, works
     lost = run["seconds"]["lost_progress"] + run["seconds"]["restart_overhead"]
     assert review["slip_s"] == pytest.approx(lost + run["seconds"]["idle"] + run["slow_s"])
     assert len(review["summary"]) == 5
-    assert [(one["server"], one["failures"]) for one in review["repeat_offenders"]] == [
-        ("gpu003", 2)
-    ]
-    assert {one["file"]: one["sha256"] for one in review["inputs"]} == {
+    assert [(one["node"], one["failures"]) for one in review["repeat_offenders"]] == [("gpu003", 2)]
+    assert {one["path"]: one["sha256"] for one in review["inputs"]} == {
         path.name: hashlib.sha256(path.read_bytes()).hexdigest()
         for path in (tmp_path / "logs").iterdir()
     }
@@ -70,6 +68,12 @@ def test_a_bad_report_is_explained(cli, workspace, tmp_path, monkeypatch, argume
     monkeypatch.chdir(tmp_path)
     status, _, err = cli("report", *arguments)
     assert status == 2 and said in err
+
+
+def test_a_review_of_a_damaged_workspace_says_so(cli, workspace, tmp_path):
+    (workspace.path / "imports" / "20260101-000000-abcdef.json").write_text("{")
+    assert cli("report", "--output", tmp_path / "r.md")[0] == 0
+    assert "logs or corrections may be missing" in (tmp_path / "r.md").read_text()
 
 
 def test_a_run_without_a_clock_is_reviewed_as_unknown(cli, tmp_path):

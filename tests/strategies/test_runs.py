@@ -59,7 +59,8 @@ def test_a_deep_rollback_is_no_ordinary_failure(tmp_path):
 
 def test_a_saved_fit_gives_the_same_figures(cli, logs, tmp_path):
     saved, files = tmp_path / "fit.toml", sorted(logs.iterdir())
-    fitted = json.loads(cli("simulate", "--from", *files, "--save", saved, "--json")[1])
+    saved.write_text(cli("simulate", "--from", *files, "--template")[1])
+    fitted = json.loads(cli("simulate", "--from", *files, "--json")[1])
     again = json.loads(cli("simulate", saved, "--json")[1])
     assert again["strategies"] == fitted["strategies"]
     low, high = fitted["strategies"]["synchronous"]["goodput_ci"]

@@ -30,7 +30,7 @@ class Loop:
 
     def __init__(self, path, launch=0, **settings):
         self.now = T + launch
-        self.record = Recorder(path, run="r", last_step=100, clock=lambda: self.now, **settings)
+        self.record = Recorder(path, run="r", last_step=100, _clock=lambda: self.now, **settings)
 
     def train(self, first, last):
         for step in range(first, last + 1):

@@ -19,7 +19,7 @@ def ticking():
 
 def test_what_is_recorded_is_read_back(read, tmp_path):
     path = tmp_path / "new" / "record"
-    with Recorder(path, run='a "b"', lane=2, accelerators=8, job_id="7", clock=ticking()) as log:
+    with Recorder(path, run='a "b"', lane=2, accelerators=8, job_id="7", _clock=ticking()) as log:
         with log.rejoining(40):
             pass
         log.begin(40)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, cast
 
@@ -39,15 +40,32 @@ def read_options(
 
 
 def load(
-    paths: Sequence[Path] | None, options: ReadOptions, workspace: Path | None = None
+    paths: Sequence[Path] | None,
+    options: ReadOptions,
+    workspace: Path | None = None,
+    run: str | None = None,
 ) -> Analysis:
-    """The files if there are any, else the workspace with its corrections."""
-    if not paths:
-        from trainledger.workspace import Workspace
+    """The files if there are any, else the workspace; of that cluster and run only."""
+    found = read(paths, options) if paths else _stored(workspace, options)
+    return pipeline.narrow(found, run=run, cluster=options.cluster)
 
-        return Workspace(workspace).analysis()
+
+def read(paths: Sequence[Path], options: ReadOptions) -> Analysis:
     with progress("Reading") as report, _pool_for(paths) as pool:
         return pipeline.analyse_paths(paths, options, executor=pool, progress=report)
+
+
+def _stored(workspace: Path | None, options: ReadOptions) -> Analysis:
+    from trainledger.workspace import Workspace
+
+    found = Workspace(workspace).analysis()
+    if replace(options, cluster=None) == ReadOptions():
+        return found
+    ignored = (
+        "--timezone, --date-order, --host and --profile apply to files that you name, so they "
+        "changed nothing. To read stored files anew, give them to `trainledger import`."
+    )
+    return replace(found, warnings=(ignored, *found.warnings))
 
 
 def _pool_for(paths: Sequence[Path]) -> AbstractContextManager[Executor | None]:

@@ -1,9 +1,20 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, and the checks that go with them."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+from trainledger.errors import InputError
+from trainledger.units import parse_time
+
+
+def _finite(price: float | None) -> float | None:
+    if price is not None and not math.isfinite(price):
+        raise BadParameter("type it like 2.50.")
+    return price
+
 
 Paths = Annotated[
     list[Path], Argument(metavar="PATH...", help="Files, archives or folders.", show_default=False)
@@ -35,6 +46,30 @@ Profile = Annotated[
 RunKey = Annotated[str | None, Option("--run", metavar="RUN", help="Only this run: id or name.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only from this ISO 8601 time on.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Only up to this ISO 8601 time.")]
-Price = Annotated[float | None, Option(min=0, help="Dollars per accelerator-hour; else 2.50.")]
+Price = Annotated[
+    float | None,
+    Option(min=0, callback=_finite, metavar="DOLLARS", help="Per accelerator-hour; else 2.50."),
+]
 Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Run the work on this Dask scheduler.")]
 Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same figures.")]
+FleetSize = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="Servers in the fleet, with those that never failed."),
+]
+Template = Annotated[
+    bool, Option("--template", help="Print every input as TOML, to edit and give back, and stop.")
+]
+
+
+def window(since: str | None, until: str | None) -> tuple[float | None, float | None]:
+    start = parse_time(since, "--since") if since else None
+    end = parse_time(until, "--until") if until else None
+    if start is not None and end is not None and end <= start:
+        raise InputError(f"--until: {until!r} is not after --since {since!r}. Swap them.")
+    return start, end
+
+
+def one_output(**given: object) -> None:
+    """Refuses flags, such as `json` and `template`, that each want all of standard output."""
+    if len(chosen := [f"--{name}" for name, value in given.items() if value]) > 1:
+        raise InputError(f"{' and '.join(chosen)} each use standard output. Give one of them.")

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,6 +42,11 @@ def say(text: str = "") -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(printable(f"warning: {warning}"), file=sys.stderr)
+
+
+def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    """As `print_table`, for a mapping in each row."""
+    print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

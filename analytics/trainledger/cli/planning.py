@@ -1,98 +1,44 @@
-"""From the flags of `plan` to a job, and from its plan to the terminal."""
+"""What `trainledger plan` does and prints."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from trainledger import config
 from trainledger.cli import inputs
-from trainledger.cli.output import print_json, print_table, say, warn
+from trainledger.cli.jobs import Flags, from_flags
+from trainledger.cli.output import print_json, print_rows, say, warn
 from trainledger.errors import InputError
 from trainledger.records import ReadOptions
 from trainledger.units import parse_duration
 from trainledger.views import layout_documents as documents
 from trainledger.views import layout_words as words
-from trainledger.whatif.layout import arguments, catalogues, comparison, profiles, runs, shapes
+from trainledger.whatif.layout import arguments, catalogues, comparison, profiles, runs
 from trainledger.whatif.layout import job as jobs
-from trainledger.whatif.layout.hardware import TRAFFIC, accelerators
-from trainledger.whatif.layout.job import Fixed, Job
+from trainledger.whatif.layout.hardware import accelerators
+from trainledger.whatif.layout.job import Job
 from trainledger.whatif.layout.search import Plan, search
 from trainledger.whatif.layout.shortfall import shortfall
 
-Flags = Mapping[str, Any]
-_SHAPE = ("layers", "hidden", "heads", "vocab", "ffn", "kv_heads", "gated", "experts", "top_k")
-_NEEDED = ("model", "accelerator", "count", "seq", "batch")
 _OTHERS = "On other hardware (prices are assumed, and so are speeds but for the A100 and H100):"
-_EXAMPLE = "--model llama3-70b --accelerator h100 --count 1024 --seq 8192 --batch 1024"
-
-
-def _given(flags: Flags, *names: str) -> dict[str, Any]:
-    return {name: flags[name] for name in names if flags.get(name) is not None}
-
-
-def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(config.MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-
-
-def _model(flags: Flags, base: Job | None) -> shapes.Model | None:
-    model, name = base.model if base else None, flags["model"]
-    if name and ("/" in name or name.endswith(".json")):
-        path = Path(name, "config.json") if Path(name).is_dir() else Path(name)
-        model = shapes.from_hugging_face(_content(path), str(path))
-    elif name:
-        model = catalogues.named(shapes.models(), name, "--model")
-    if not (typed := _given(flags, *_SHAPE)):
-        return model
-    if model is None and (absent := [f"--{name}" for name in _SHAPE[:4] if name not in typed]):
-        raise InputError(f"A typed model also needs {', '.join(absent)}.")
-    return config.build(shapes.Model, typed | {"name": "your model"}, model)
-
-
-def _job(flags: Flags, logged: runs.Logged | None) -> Job:
-    base = None
-    if flags["preset"]:
-        base = catalogues.named(jobs.presets(), flags["preset"], "--preset").job
-    if flags["file"]:
-        base = jobs.loads(_content(flags["file"]), str(flags["file"]), base)
-    table: dict[str, Any] = dict(logged.values) if logged else {}
-    table |= _given(flags, "accelerator", "count", "seq", "batch", "attention", "recovery")
-    table["fixed"] = _given(flags, *vars(Fixed()))
-    if model := _model(flags, base):
-        table["model"] = model
-    if flags["tokens"]:
-        table["tokens"] = jobs.parse_tokens(flags["tokens"])
-    if flags["overlap"]:
-        listed = flags["overlap"].replace(",", " ").split()
-        table["overlap"] = {"all": TRAFFIC, "none": ()}.get(flags["overlap"], listed)
-    if base is None and (absent := [f"--{name}" for name in _NEEDED if name not in table]):
-        raise InputError(f"Give {', '.join(absent)}, as in {_EXAMPLE}; or --preset llama-3.")
-    job = jobs.build(table, base)
-    return jobs.build({"accelerator": _given(flags, "price")}, job)
 
 
 def _table(title: str, rows: list[dict[str, str]]) -> None:
     say(f"\n{title}")
-    print_table(list(rows[0]), [list(row.values()) for row in rows])
+    print_rows(rows)
 
 
 def _calibration(flags: Flags, job: Job, logged: runs.Logged | None) -> runs.Calibration | None:
-    if flags["step"]:
-        return runs.calibrate(job, parse_duration(flags["step"], "--step"))
+    if flags["step_time"]:
+        return runs.calibrate(job, parse_duration(flags["step_time"], "--step-time"))
     if not flags["calibrate"]:
         return None
     if logged is None or logged.step_s is None:
-        raise InputError("--calibrate: give --run, with logs that time its steps; or give --step.")
+        raise InputError("--calibrate: give --run, with logs that time its steps; or --step-time.")
     return runs.calibrate(job, logged.step_s, logged)
 
 
 def _export(plan: Plan, trainer: str) -> None:
-    exports = {"megatron": arguments.megatron, "torchtitan": arguments.torchtitan}
-    export = catalogues.named(exports, trainer, "--export")
+    export = catalogues.named(arguments.EXPORTS, trainer, "--export")
     if short := shortfall(plan):
         raise InputError(words.short_sentence(plan.job, short))
     found = export(plan.job, plan.best)
@@ -120,8 +66,11 @@ def _mesh(flags: Flags, plan: Plan, document: dict[str, Any], show: bool) -> Non
         "tile_kw": tiles.tile_kw,
         "tiles": tiles.count,
         "power_mw": tiles.megawatts,
-        "without_routing": {"dies": rigid.dies, "throughput": rigid.throughput, "mean": means[0]},
-        "with_routing": {"dies": routed.dies, "throughput": routed.throughput, "mean": means[1]},
+    } | {
+        name: {"dies": part.dies, "throughput": part.throughput, "mean_throughput": mean}
+        for name, part, mean in zip(
+            ("without_routing", "with_routing"), (rigid, routed), means, strict=True
+        )
     }
     if show:
         say(f"\n{mesh.totals_sentence(tiles)}")
@@ -136,7 +85,7 @@ def run_plan(flags: Flags) -> None:
     if flags["run"]:
         run = inputs.load(None, ReadOptions(), flags["workspace"]).run(flags["run"])
         logged = runs.logged(run)
-    job, history = _job(flags, logged), logged.history if logged else None
+    job, history = from_flags(flags, logged), logged.history if logged else None
     calibration = _calibration(flags, job, logged)
     job = calibration.job if calibration else job
     if flags["template"]:
@@ -165,7 +114,7 @@ def run_plan(flags: Flags) -> None:
             say(f"\n{words.calibration_sentence(calibration)}")
     if traces:
         layout = calibration.layout if calibration else plan.best
-        document["profiles"] = [asdict(trace) for trace in traces]
+        document["traces"] = [asdict(trace) for trace in traces]
         if show:
             _table(f"Against {words.grid(layout)}:", words.profile_rows(layout, traces))
     if flags["waterfall"]:
@@ -186,8 +135,9 @@ def run_plan(flags: Flags) -> None:
     if flags["preset"]:
         note = catalogues.named(jobs.presets(), flags["preset"], "--preset").note
         document["assumptions"].append(note)
-    warn(logged.notes if logged else ())
+    document["warnings"] = logged.notes if logged else ()
     if show:
+        warn(document["warnings"])
         say("\n" + "\n".join(document["assumptions"]))
     else:
         print_json(document)

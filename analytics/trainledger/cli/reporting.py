@@ -1,14 +1,13 @@
 """What `trainledger report` does and prints."""
 
-import getpass
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from trainledger.books import DEFAULT_PRICE, Run
-from trainledger.cli import fleets, output
+from trainledger.cli import options, output
 from trainledger.errors import InputError
-from trainledger.reviews import drafting, exports
+from trainledger.locations import user_name
+from trainledger.reviews import drafting, exports, flat
 from trainledger.reviews.document import document
 from trainledger.reviews.masking import Masks, Names
 from trainledger.units import parse_duration
@@ -25,25 +24,23 @@ def report(
     masks: Masks,
     files: Sequence[Path],
     *,
-    json: bool,
+    as_json: bool,
 ) -> None:
     """`window` is the text of --since, --until and --last."""
     extensions = {path: _extension(path) for path in files}
-    if price is not None and not math.isfinite(price):
-        raise InputError(f"--price: {price} is not a price. Type it like 2.50.")
     workspace = Workspace(folder)
     run = workspace.analysis().run(key)
     since, until = _window(run, *window)
     rate = DEFAULT_PRICE if price is None else price
-    draft = drafting.compose(workspace, run.id, _user(), since=since, until=until, price=rate)
+    draft = drafting.compose(workspace, run.id, user_name(), since=since, until=until, price=rate)
     review = document(draft, masks, Names())
     for path, extension in extensions.items():
         try:
             path.write_bytes(exports.render(review, extension))
         except OSError as error:
             raise InputError(f"--output {path}: {error.strerror}. Choose another file.") from None
-    if json:
-        output.print_json(exports.as_json(review))
+    if as_json:
+        output.print_json(flat.as_json(review))
     else:
         output.say("\n".join([review["title"], *review["summary"]]))
         output.say(f"\nWrote {', '.join(map(str, files))}.")
@@ -61,7 +58,7 @@ def _extension(path: Path) -> str:
 def _window(
     run: Run, since: str | None, until: str | None, last: str | None
 ) -> tuple[float | None, float | None]:
-    start, end = fleets.window(since, until)
+    start, end = options.window(since, until)
     if (since or until) and not run.dated:
         raise InputError(f"The logs of {run.name} give no date. Use --last, or the whole run.")
     if last is None:
@@ -73,10 +70,3 @@ def _window(
         raise InputError(f"--last: the logs of {run.name} have no clock. Report the whole run.")
     start = min(run.end, end or run.end) - length
     return start if start > run.start else None, end
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "local user"

@@ -1,22 +1,19 @@
-"""For `simulate`: from its arguments to a scenario, and from its results to a summary."""
+"""From the arguments of `simulate` to a scenario."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainledger import config, pipeline
-from trainledger.cli import inputs, output
+from trainledger.cli import inputs
 from trainledger.errors import InputError
 from trainledger.models.fleet import Window
-from trainledger.units import duration, money, parse_duration, percent
-from trainledger.views import strategy_words as words
-from trainledger.whatif.strategies import STRATEGIES, Comparison, Scenario, finish, fitting, history
-from trainledger.whatif.strategies.outcome import budget_work_s
-from trainledger.whatif.strategies.sweeps import Flip
+from trainledger.records import ReadOptions
+from trainledger.units import parse_duration
+from trainledger.whatif.strategies import Scenario, fitting, history
 
 DEFAULTS = (
     "Assumed where no flag says otherwise: 16,384 accelerators, Llama 3's mix of causes (85% "
-    "local), a 5-minute wait, a 5-minute restore and 30 s saves. --save FILE shows every input."
+    "local), a 5-minute wait, a 5-minute restore and 30 s saves. --template shows every input."
 )
 _FIELDS: dict[str, tuple[str, dict[str, Any]]] = {
     "--mtbf": ("failures.mtbf_s", {"failures.seen": {}, "events": None}),
@@ -45,20 +42,19 @@ def sort_paths(
 
 def fitted(
     logs: Sequence[Path],
-    reading: tuple[str | None, str | None, str | None],
+    reading: ReadOptions,
     workspace: Path | None,
     key: str | None,
     window: Window,
     replay: bool,
 ) -> tuple[Scenario, list[str]]:
-    """From the logs, else the workspace. `reading` is the zone, the date order and the cluster."""
-    analysis = inputs.load(logs, inputs.read_options(*reading), workspace)
+    """From the logs, else the workspace."""
+    analysis = inputs.load(logs, reading, workspace, key)
     if not logs and not analysis.sources:
         raise InputError(
             "The workspace is empty. Import logs, or give --from PATH, --preset NAME, --mtbf TIME "
             "or a scenario file."
         )
-    analysis = pipeline.narrow(analysis, run=key, cluster=reading[2])
     if not analysis.runs and not replay:
         fit = fitting.fit_files(analysis, window)
         return fit.scenario, [*analysis.warnings, *fit.notes]
@@ -88,54 +84,3 @@ def with_flags(scenario: Scenario, flags: Mapping[str, Any]) -> Scenario:
         except InputError as error:
             raise InputError(f"{flag}: {str(error).removeprefix(field + ': ')}") from None
     return scenario
-
-
-def save(scenario: Scenario, path: Path) -> None:
-    try:
-        path.write_text(config.dumps(scenario), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"--save {path}: {error.strerror}. Choose another file.") from None
-
-
-def summarise(
-    found: Comparison,
-    other: Comparison | None,
-    sizes: dict[int, Comparison],
-    flips: Sequence[Flip],
-) -> None:
-    scenario = found.scenario
-    output.say(f"{words.verdict(found)}\n")
-    output.print_table(words.HEADER, words.rows(found))
-    output.say()
-    if sentence := words.break_even(found):
-        output.say(sentence)
-    if other:
-        output.say(words.both_ways(found, other))
-    if scenario.sites.count > 1:
-        header = ("Strategy", "Needs between sites", "Step time", "Waits for slower parts")
-        output.print_table(header, words.bandwidth_rows(found))
-    if work_s := budget_work_s(scenario):
-        for strategy, outcome in found.outcomes.items():
-            end = finish(scenario, outcome, work_s)
-            output.say(
-                f"{words.name(strategy, scenario)}: done in {duration(end.p50_s)} for "
-                f"{money(end.p50_cost)} (P50), or {duration(end.p90_s)} for "
-                f"{money(end.p90_cost)} (P90)."
-                if end.p90_s < float("inf")
-                else f"{words.name(strategy, scenario)}: may never finish."
-            )
-    if sizes:
-        output.say(f"\n{words.crossovers(sizes)}")
-        output.print_table(
-            ("Accelerators", *map(str.title, STRATEGIES)),
-            (
-                (
-                    f"{size:,}",
-                    *(percent(at.value(s)) if s in at.outcomes else "refused" for s in STRATEGIES),
-                )
-                for size, at in sizes.items()
-            ),
-        )
-    if flips:
-        output.say()
-        output.print_table(words.FLIP_HEADER, words.flip_rows(flips))

@@ -11,7 +11,8 @@ from trainledger.diagnosis.shares import Event
 from trainledger.records import Source
 from trainledger.reviews import quotes
 from trainledger.reviews.drawings import drawing
-from trainledger.reviews.window import Window, not_covered, offenders, summary
+from trainledger.reviews.summary import not_covered, offenders, summary
+from trainledger.reviews.window import Window
 from trainledger.units import iso, when
 from trainledger.views import accounts, clock, headline, incidents, progress, timeline
 from trainledger.views.corrections import described
@@ -22,6 +23,8 @@ MAIN_INCIDENTS = 8
 _LISTED_INCIDENTS = 1000
 _LINES_EACH = 4
 _MOST_ANOMALIES = 10
+_DAMAGED = "Part of the workspace was damaged, so logs or corrections may be missing here."
+"""The damage itself is not quoted, since that names paths on the server."""
 
 
 def findings(
@@ -79,7 +82,7 @@ def findings(
             if one.time is None or (since or one.time) <= one.time <= (until or one.time)
         ][:_MOST_ANOMALIES],
         "repeat_offenders": repeats,
-        "not_covered": not_covered(window, sources),
+        "not_covered": [_DAMAGED] * bool(workspace.damage()) + not_covered(window, sources),
         "corrections": _corrections(window),
         "time_zone": _time_zone(run, sources),
         "inputs": quotes.inputs(workspace, sources.values(), sizes),

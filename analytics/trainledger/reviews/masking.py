@@ -12,6 +12,7 @@ from trainledger.errors import InputError
 from trainledger.reviews.secrets import without_secrets
 
 _STRUCTURE = {"id", "sha256", "d", "dash", "colour", "account", "category", "status", "confidence"}
+_STRUCTURE |= {"made", "time", "start", "end", "drafted"}
 """Keys whose values are ours, and hold nobody's words."""
 _ZEROED = str.maketrans("123456789", "0" * 9)
 _EDGES = r"(?<![^\W_])(?:{})(?![^\W_])"

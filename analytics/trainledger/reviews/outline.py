@@ -9,6 +9,7 @@ from trainledger.views import comparison, theme
 from trainledger.views.documents import Document
 from trainledger.views.headline import ACCOUNT_MEANINGS, PHASE_MEANINGS, RATIO_MEANINGS
 
+SYNTHETIC = "Synthetic data: this run was scripted, and no real job wrote its logs."
 _OTHER_INCIDENTS = 25
 _MOST_INPUTS = 60
 _RATIOS = {"ett": "ETT", "goodput": "Goodput", "paced_goodput": "Paced goodput"}

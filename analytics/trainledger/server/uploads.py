@@ -15,7 +15,7 @@ from trainledger.workspace import Imported, Workspace
 from trainledger.workspace.uploads import upload_path
 
 PREFIX = "/upload/"
-_OPTIONS = ("timezone", "date_order", "cluster", "host")
+OPTIONS = ("timezone", "date_order", "cluster", "host")
 """No `profile`: that may be a path, and a request never names a path on the server."""
 _AT_ONCE = CapacityLimiter(4)
 """Threads of their own, so that waiting uploads never hold up those who read reviews."""
@@ -36,8 +36,8 @@ async def answer(request: Request, workspace: Workspace, path: str) -> Response:
     if request.method != "PUT":
         return _error(405, "Send a file with `curl -T FILE URL/upload/`.", {"Allow": "PUT"})
     given: dict[str, Any] = dict(request.query_params)
-    if unknown := given.keys() - _OPTIONS:
-        return _error(400, f"{min(unknown)!r} is not one of the options {', '.join(_OPTIONS)}.")
+    if unknown := given.keys() - OPTIONS:
+        return _error(400, f"{min(unknown)!r} is not one of the options {', '.join(OPTIONS)}.")
     if not (name := path[len(PREFIX) :]):
         return _error(400, "The file has no name. Put it in the address: URL/upload/slurm-1.out.")
     try:

@@ -71,7 +71,7 @@ class _Recording:
             last_step=run.declared_steps,
             checkpoint_dir=run.script.checkpoint_dir,
             job_id=job_id,
-            clock=lambda: self.now,
+            _clock=lambda: self.now,
         )
 
     def advance(self, time: float) -> None:

@@ -41,7 +41,7 @@ def format_of(source: Source) -> str:
 
 
 def file_document(file: Taken) -> dict[str, Any]:
-    fields = ("id", "path", "format", "lines", "recognised", "rejected")
+    fields = ("id", "path", "format", "lines", "recognised", "rejected", "inferred")
     return {name: getattr(file.source, name) for name in fields} | {"status": file.status}
 
 

@@ -14,25 +14,25 @@ from trainledger.whatif.layout.survival import checkpoint_bytes
 
 def layout_document(job: Job, layout: Row) -> dict[str, Any]:
     """What a layout that does not fit would deliver is null."""
-    outcomes = ("goodput", "useful", "tokens_per_day", "days", "energy_mwh", "cost_usd")
+    outcomes = ("goodput", "tokens_per_day", "days", "energy_mwh", "cost_usd")
     return {
         **{key: layout[key] for key in (*COLUMNS, "step_s", "mfu", "memory_gb", "fits")},
         **{key: layout[key] for key in ("devices", "replica_devices", "checkpoint_s")},
         "checkpoint_gb": checkpoint_bytes(job) / 1e9,
         **{key: layout[key] if layout["fits"] else None for key in outcomes},
+        "useful_mfu": layout["useful"] if layout["fits"] else None,
         "step_parts_s": {part: layout[f"{part}_s"] for part in step.PARTS},
         "memory_parts_gb": {part: layout[f"{part}_gb"] for part in memory.HOLDINGS},
     }
 
 
 def plan_document(plan: Plan, top: int, short: Shortfall | None) -> dict[str, Any]:
-    job = plan.job
-    exports = {"megatron": arguments.megatron, "torchtitan": arguments.torchtitan}
+    job, exports = plan.job, arguments.EXPORTS
     return {
         "layouts": [layout_document(job, row) for row in plan.shortlist(top).iter_rows(named=True)],
         "tried": plan.tried,
-        "parameters": job.model.parameters,
-        "tokens": job.budget,
+        "parameters": round(job.model.parameters),
+        "tokens": round(job.budget),
         "shortfall": short and asdict(short),
         "arguments": None if short else {n: e(job, plan.best).words for n, e in exports.items()},
     }

@@ -69,8 +69,8 @@ def _failures(fit: FailureFit) -> Document:
             {
                 "time": iso(change.time.value) if record.dated else None,
                 "day": (change.time.value - record.dated * record.clock_times[0]) / DAY,
-                "rate_before": change.before.rate.value,
-                "rate_after": change.after.rate.value,
+                "before_per_1000_node_days": record.nodes and change.before.rate.value,
+                "after_per_1000_node_days": record.nodes and change.after.rate.value,
                 "p_value": change.p_value,
             }
             for change in changes.change_points(record)
@@ -91,8 +91,9 @@ def fit_document(fit: FailureFit, restarts: RestartFit, repairs: Durations | Non
 
 
 def fleet_document(karma: Karma) -> Document:
-    columns = "node", "karma", "faults", "flagged", "chance", "action", "reasons"
-    document = {"size": karma.fleet.size, "nodes": karma.servers.select(columns).to_dicts()}
+    columns = "node", "karma", "faults", "flagged", "action"
+    nodes = karma.servers.select(*columns, fault_chance_7d="chance", explanation="reasons")
+    document = {"fleet_size": karma.fleet.size, "nodes": nodes.to_dicts()}
     if (backtest := karma.backtest) is None:
         return document | {"backtest": None}
 

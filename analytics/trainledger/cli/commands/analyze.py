@@ -1,3 +1,5 @@
+"""`trainledger analyze`."""
+
 from trainledger.cli import options
 from trainledger.cli.output import print_json, warn
 
@@ -10,7 +12,7 @@ def command(
     host: options.Host = None,
     profile: options.Profile = None,
     price: options.Price = None,
-    json: options.Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Read and book files. Stores nothing."""
     from trainledger import processes
@@ -19,8 +21,8 @@ def command(
     from trainledger.cli import inputs, summary
     from trainledger.views.documents import analysis_document
 
-    analysis = inputs.load(paths, inputs.read_options(timezone, date_order, cluster, host, profile))
-    if json:
+    analysis = inputs.read(paths, inputs.read_options(timezone, date_order, cluster, host, profile))
+    if as_json:
         print_json(analysis_document(analysis))
     else:
         summary.print_analysis(analysis, price)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from trainledger.cli import options as flags
+from trainledger.cli import options
 from trainledger.cli.output import print_json, print_table, say, warn
 from trainledger.errors import InputError
 
@@ -14,8 +14,8 @@ def command(
     output: Annotated[
         Path, Option(metavar="FILE", help="The DuckDB file to write.", show_default=False)
     ],
-    workspace: flags.WorkspaceDir = None,
-    json: flags.Json = False,
+    workspace: options.WorkspaceDir = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write the workspace's tables as one DuckDB file."""
     from trainledger.workspace import Workspace, database
@@ -24,9 +24,9 @@ def command(
     if not opened.imports():
         raise InputError(f"{opened.path} holds nothing. Add logs with `trainledger import PATH`.")
     rows = database.export(opened, output)
-    if json:
-        print_json({"output": str(output), "rows": rows})
-    else:
-        say(f"Wrote {output}.")
-        print_table(["Table", "Rows"], ([name, f"{count:,}"] for name, count in rows.items()))
+    if as_json:
+        print_json({"output": str(output), "rows": rows, "warnings": opened.damage()})
+        return
+    say(f"Wrote {output}.")
+    print_table(["Table", "Rows"], ([name, f"{count:,}"] for name, count in rows.items()))
     warn(opened.damage())

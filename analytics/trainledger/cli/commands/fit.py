@@ -4,12 +4,12 @@ from typing import Annotated
 
 from typer import Option
 
-from trainledger.cli import fleets, options, output
+from trainledger.cli import options, output
 
 
 def command(
     paths: options.OptionalPaths = None,
-    fleet_size: fleets.FleetSize = None,
+    fleet_size: options.FleetSize = None,
     exposure: Annotated[
         str | None,
         Option(metavar="runs|faults|jobs", help="Fit to this; else the first with 8 failures."),
@@ -20,12 +20,12 @@ def command(
     until: options.Until = None,
     timezone: options.Timezone = None,
     date_order: options.DateOrder = None,
+    host: options.Host = None,
     profile: options.Profile = None,
     workspace: options.WorkspaceDir = None,
     as_json: options.Json = False,
 ) -> None:
     """Fit failure, restart and repair models."""
-    from trainledger import pipeline
     from trainledger.cli import inputs
     from trainledger.models import changes, rates
     from trainledger.models.lifetimes import goodness_of_fit, verdict
@@ -35,9 +35,9 @@ def command(
     from trainledger.views import results
     from trainledger.views.estimates import number, ranged
 
-    window = fleets.window(since, until)
-    reading = inputs.read_options(timezone, date_order, cluster, None, profile)
-    analysis = pipeline.narrow(inputs.load(paths, reading, workspace), run=run, cluster=cluster)
+    window = options.window(since, until)
+    reading = inputs.read_options(timezone, date_order, cluster, host, profile)
+    analysis = inputs.load(paths, reading, workspace, run)
     if as_json:
         output.print_json(results.fit(analysis, fleet_size, exposure, window))
         return

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from trainledger.cli import fleets, options, output
+from trainledger.cli import options, output
 from trainledger.errors import InputError
 
 _SHOWN = 15
@@ -12,7 +12,7 @@ _SHOWN = 15
 
 def command(
     paths: options.OptionalPaths = None,
-    fleet_size: fleets.FleetSize = None,
+    fleet_size: options.FleetSize = None,
     export: Annotated[
         str | None,
         Option(metavar="FORM", help="Print slurm-exclude, slurm-weights or kubernetes-labels."),
@@ -23,12 +23,12 @@ def command(
     until: options.Until = None,
     timezone: options.Timezone = None,
     date_order: options.DateOrder = None,
+    host: options.Host = None,
     profile: options.Profile = None,
     workspace: options.WorkspaceDir = None,
     as_json: options.Json = False,
 ) -> None:
     """Score servers, and say which to drain."""
-    from trainledger import pipeline
     from trainledger.cli import inputs
     from trainledger.models.karma import exports
     from trainledger.units import percent
@@ -37,11 +37,10 @@ def command(
 
     if export is not None and export not in exports.EXPORTS:
         raise InputError(f"--export: {export!r} is none of {', '.join(exports.EXPORTS)}.")
-    if export and as_json:
-        raise InputError("--export and --json both use standard output. Give one of them.")
-    window = fleets.window(since, until)
-    reading = inputs.read_options(timezone, date_order, cluster, None, profile)
-    analysis = pipeline.narrow(inputs.load(paths, reading, workspace), run=run, cluster=cluster)
+    options.one_output(export=export, json=as_json)
+    window = options.window(since, until)
+    reading = inputs.read_options(timezone, date_order, cluster, host, profile)
+    analysis = inputs.load(paths, reading, workspace, run)
     if as_json:
         output.print_json(results.fleet(analysis, fleet_size, window))
         return

@@ -1,16 +1,19 @@
+"""`trainledger network`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from trainledger.cli.options import Json, Seed
-from trainledger.cli.output import print_json, print_table, say
+from trainledger.cli.options import Json, Seed, Template, one_output
+from trainledger.cli.output import print_json, print_rows, say
 from trainledger.errors import InputError
 
 if TYPE_CHECKING:
     from trainledger.whatif.fabric.scenario import Scenario
 
 _MOST = 1024
+_ASSUMED = "What the file leaves out is assumed, prices too. --template prints every input."
 
 
 def command(
@@ -26,9 +29,7 @@ def command(
         int | None, Option(min=1, max=256, help="Per flow, for E-ECMP; else 16.")
     ] = None,
     seed: Seed = None,
-    template: Annotated[
-        bool, Option("--template", help="Print the scenario as TOML, to edit, and stop.")
-    ] = False,
+    template: Template = False,
     as_json: Json = False,
 ) -> None:
     """Compare RoCE with packet spraying, on one leaf or a whole fabric."""
@@ -37,6 +38,7 @@ def command(
     from trainledger import config
     from trainledger.whatif.fabric.scenario import Scenario, one_leaf
 
+    one_output(template=template, json=as_json)
     leaf = (flows, uplinks, failed) != (None, None, None)
     if leaf and file:
         raise InputError("Give a scenario file, or --flows and --uplinks, not both.")
@@ -66,20 +68,16 @@ def command(
             raise InputError(f"{file}: {error}") from None
 
 
-def _table(rows: list[dict[str, str]]) -> None:
-    print_table(list(rows[0]), [list(row.values()) for row in rows])
-
-
 def _one_leaf(scenario: "Scenario", as_json: bool) -> None:
     from trainledger.views import network
     from trainledger.whatif.fabric.completion import evaluate
 
     results = evaluate(scenario)
     if as_json:
-        print_json({"transports": network.transports_document(results)})
+        print_json({"transports": network.transports_document(results), "warnings": []})
         return
     say(network.verdict(scenario, results) + "\n")
-    _table(network.completion_rows(scenario, results))
+    print_rows(network.completion_rows(scenario, results))
     say(f"\nE-ECMP has {scenario.routing.queue_pairs} queue pairs. Hashed figures are means.")
 
 
@@ -90,22 +88,24 @@ def _whole_fabric(scenario: "Scenario", as_json: bool) -> None:
     from trainledger.whatif.fabric.outlook import outlook
 
     results, outlooks = evaluate(scenario), outlook(scenario)
+    slow = [network.SLOW_NOTE] if any(result.bounds for result in results.values()) else []
     if as_json:
-        print_json(network.scenario_document(scenario, results, outlooks))
+        document = network.scenario_document(scenario, results, outlooks)
+        print_json(document | {"warnings": [*slow, _ASSUMED]})
         return
     say(f"{scenario.fabric}.\n{network.verdict(scenario, results)}\n")
     today = outlooks[scenario.routing.current].healthy_slowdown
-    _table(network.completion_rows(scenario, results, today))
-    if any(result.bounds for result in results.values()):
-        say(network.SLOW_NOTE)
+    print_rows(network.completion_rows(scenario, results, today))
+    for note in slow:
+        say(note)
     say("\nOver time, as parts fail and are repaired (pace is against line rate):")
-    _table(network.outlook_rows(outlooks))
+    print_rows(network.outlook_rows(outlooks))
     pairings = optical.circuits(scenario)
     say(f"\n{network.protection_sentence(scenario, optical.protection(scenario))}")
     say(f"\n{network.circuits_sentence(pairings)}")
-    _table(network.circuit_rows(pairings))
+    print_rows(network.circuit_rows(pairings))
     say(f"\nRewiring {scenario.optical.cubes} cubes around failed hosts:")
-    _table(network.rewiring_rows(optical.rewiring(scenario.optical)))
+    print_rows(network.rewiring_rows(optical.rewiring(scenario.optical)))
     say("\nDesigns:")
-    _table(network.design_rows(designs.designs(scenario, pairings)))
-    say("\nWhat the file leaves out is assumed, prices too. --template prints every input.")
+    print_rows(network.design_rows(designs.designs(scenario, pairings)))
+    say(f"\n{_ASSUMED}")

@@ -1,9 +1,11 @@
+"""`trainledger plan`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from trainledger.cli.options import Json, WorkspaceDir
+from trainledger.cli.options import Json, Template, WorkspaceDir, one_output
 
 
 def _number(text: str) -> Any:
@@ -54,7 +56,8 @@ def command(
     ] = None,
     tokens: Annotated[str | None, _word("N", "The budget, as 15T; else 20 a parameter.")] = None,
     price: Annotated[
-        float | None, Option(min=0, help="Dollars per accelerator-hour; else the catalogue's.")
+        float | None,
+        Option(min=0, metavar="DOLLARS", help="Per accelerator-hour; else the catalogue's."),
     ] = None,
     run: Annotated[
         str | None, _word("RUN", "Take failures, size, batch and layout from this run.")
@@ -62,7 +65,7 @@ def command(
     calibrate: Annotated[
         bool, Option("--calibrate", help="Set the model to that run's step time.")
     ] = False,
-    step: Annotated[
+    step_time: Annotated[
         str | None, _word("DURATION", "Set the model to this step time of the fixed layout.")
     ] = None,
     trace: Annotated[
@@ -81,14 +84,13 @@ def command(
         str | None, _word("megatron|torchtitan", "Print only the best layout's arguments.")
     ] = None,
     top: Annotated[int, Option(min=1, max=10_000, help="Layouts to list.", metavar="N")] = 10,
-    template: Annotated[
-        bool, Option("--template", help="Print the job as TOML, to edit, and stop.")
-    ] = False,
+    template: Template = False,
     workspace: WorkspaceDir = None,
     as_json: Json = False,
 ) -> None:
     """Rank parallel layouts and hardware by the tokens that survive failures."""
     flags = dict(locals())
+    one_output(template=template, export=export, json=as_json)
     from trainledger.cli.planning import run_plan
 
     run_plan(flags)

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from trainledger.cli import options as flags
+from trainledger.cli import options
 from trainledger.cli.output import print_json, print_table, say, warn
 
 
 def command(
-    paths: flags.Paths,
+    paths: options.Paths,
     devices: Annotated[
         int | None, Option(min=1, help="Devices per server; else as many as its peers have.")
     ] = None,
@@ -19,7 +19,7 @@ def command(
         str | None,
         Option(metavar="LIST", help="Servers that must have a result, such as gpu[001-064]."),
     ] = None,
-    json: flags.Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Go or no-go per server, from DCGM, nccl-tests, nvidia-smi and training results.
 
@@ -32,7 +32,7 @@ def command(
     results, unread = read_results(paths)
     report = judge(results, devices, expected)
     warnings = [*unread, *report.warnings]
-    if json:
+    if as_json:
         print_json(
             {
                 "go": not report.excluded,

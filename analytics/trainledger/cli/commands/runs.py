@@ -1,15 +1,14 @@
 """`trainledger runs`."""
 
-from trainledger.cli import options as flags
-from trainledger.cli import output
+from trainledger.cli import options, output
 
 
 def command(
-    workspace: flags.WorkspaceDir = None,
-    run: flags.RunKey = None,
-    cluster: flags.Cluster = None,
-    price: flags.Price = None,
-    json: flags.Json = False,
+    workspace: options.WorkspaceDir = None,
+    run: options.RunKey = None,
+    cluster: options.Cluster = None,
+    price: options.Price = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the workspace's runs, with corrections applied."""
     from trainledger import pipeline
@@ -20,11 +19,14 @@ def command(
     opened = Workspace(workspace)
     whole = opened.analysis()
     runs = pipeline.narrow(whole, run=run, cluster=cluster).runs
-    if json:
+    warnings = list(dict.fromkeys([*opened.damage(), *(w for one in runs for w in one.warnings)]))
+    if as_json:
         sources = {source.id: source for source in whole.sources}
-        output.print_json({"runs": [documents.run_document(one, sources) for one in runs]})
-    elif runs:
+        listed = [documents.run_document(one, sources) for one in runs]
+        output.print_json({"runs": listed, "warnings": warnings})
+        return
+    if runs:
         summary.print_runs(runs, price)
     else:
         output.say(f"There is no run in {opened.path}. Add logs with `trainledger import PATH`.")
-    output.warn(dict.fromkeys([*opened.damage(), *(text for one in runs for text in one.warnings)]))
+    output.warn(warnings)

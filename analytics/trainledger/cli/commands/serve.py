@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from trainledger.cli import options as flags
+from trainledger.cli import options
 
 
 def command(
@@ -25,7 +25,7 @@ def command(
             help="A generated access token, or a TOML file for OpenID Connect or a trusted proxy.",
         ),
     ] = None,
-    workspace: flags.WorkspaceDir = None,
+    workspace: options.WorkspaceDir = None,
 ) -> None:
     """Serve the dashboard."""
     from trainledger.cli import serving

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from trainledger.cli import fleets, options, output
+from trainledger.cli import options, output
 from trainledger.errors import InputError
 
 
 def _time(explanation: str) -> Any:
-    return Option(metavar="TIME", help=explanation)
+    return Option(metavar="DURATION", help=explanation)
 
 
 def command(
@@ -42,13 +42,15 @@ def command(
         bool, Option("--sweep", help="Also sweep the size, and find what flips the verdict.")
     ] = False,
     dask: options.Dask = None,
-    save: Annotated[Path | None, Option(metavar="FILE", help="Write the scenario as TOML.")] = None,
+    template: options.Template = False,
     run: options.RunKey = None,
     cluster: options.Cluster = None,
     since: options.Since = None,
     until: options.Until = None,
     timezone: options.Timezone = None,
     date_order: options.DateOrder = None,
+    host: options.Host = None,
+    profile: options.Profile = None,
     workspace: options.WorkspaceDir = None,
     as_json: options.Json = False,
 ) -> None:
@@ -57,21 +59,22 @@ def command(
     Without a preset, a scenario, --from or --mtbf, the inputs are fitted to the workspace's run.
     """
     from trainledger import config
-    from trainledger.cli import scenarios
+    from trainledger.cli import inputs, scenarios, simulating
     from trainledger.views import strategy_words as words
     from trainledger.whatif import strategies
     from trainledger.whatif.strategies import comparison, sweeps
     from trainledger.workspace.executors import executor
 
+    options.one_output(template=template, json=as_json)
     logs, file = scenarios.sort_paths(logs, files)
-    window = fleets.window(since, until)
+    window = options.window(since, until)
     narrowed = run or cluster or any(window) or replay
     if preset and (logs or narrowed):
         raise InputError("--preset and a run's logs are two sources of inputs. Give one.")
     if dask and not sweep:
         raise InputError("--dask runs sweeps. Add --sweep.")
     if logs or narrowed or not (preset or file or mtbf):
-        reading = (timezone, date_order, cluster)
+        reading = inputs.read_options(timezone, date_order, cluster, host, profile)
         scenario, notes = scenarios.fitted(logs, reading, workspace, run, window, replay)
     else:
         scenario, notes = strategies.preset(preset) if preset else strategies.Scenario(), []
@@ -90,11 +93,15 @@ def command(
         "--seed": seed,
     }
     scenario = scenarios.with_flags(scenario, flags)
+    if template:
+        output.say(config.dumps(scenario))
+        output.warn(notes)
+        return
     found, other = comparison.compare(scenario), comparison.other_reading(scenario)
     if islands is not None and found.refused:
         raise InputError(found.refused["islands"].replace("islands.count", "--islands"))
     document = words.document(found) | {"warnings": [*notes, *found.refused.values()]}
-    document["unknown_the_other_way"] = other and words.document(other)["strategies"]
+    document["unknown_the_other_way"] = other and words.brief_document(other)
     sizes, flips = {}, []
     if sweep:
         with executor(dask) if dask else nullcontext() as pool:
@@ -102,12 +109,10 @@ def command(
                 sizes = sweeps.sweep_sizes(scenario, executor=pool, progress=report)
             with output.progress("Inputs") as report:
                 flips = sweeps.flips(found, executor=pool, progress=report)
-        document |= {"sizes": [words.document(each) for each in sizes.values()]}
-        document |= {"flips": [vars(flip) for flip in flips]}
-    if save:
-        scenarios.save(scenario, save)
+        document |= {"sizes": [words.brief_document(each) for each in sizes.values()]}
+        document |= {"flips": [words.flip_document(flip) for flip in flips]}
     if as_json:
         output.print_json(document)
     else:
-        scenarios.summarise(found, other, sizes, flips)
+        simulating.summarise(found, other, sizes, flips)
         output.warn(document["warnings"])

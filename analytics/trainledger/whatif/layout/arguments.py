@@ -165,3 +165,6 @@ def torchtitan(job: Job, layout: Row) -> Arguments:
         > layout["shard"],
     }
     return Arguments(_flags(values), tuple(note for note, holds in notes.items() if holds))
+
+
+EXPORTS = {"megatron": megatron, "torchtitan": torchtitan}

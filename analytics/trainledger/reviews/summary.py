@@ -1,0 +1,137 @@
+"""What the logs say of a review's window: the summary, repeat offenders, and what is missing."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from trainledger.books import Analysis, Totals
+from trainledger.errors import InputError
+from trainledger.models.flags import flagged_nodes
+from trainledger.models.fleet import fleet_history
+from trainledger.records import Source
+from trainledger.reviews.window import Window
+from trainledger.units import counted, duration, money, percent
+from trainledger.views import clock, headline, incidents
+
+_MOST_GAPS = 10
+_MOST_OFFENDERS = 20
+
+
+def summary(window: Window, price: float, repeats: list[dict[str, Any]]) -> list[str]:
+    """Five lines: the result, the cost, the slip, the worst incident and the servers."""
+    run, totals = window.run, window.totals
+    return [
+        headline.headline(run, totals, price),
+        _cost(totals, price),
+        _slip(window),
+        incidents.sentence(window.interrupted, window.events, price)
+        if window.events
+        else "Nothing interrupted the run in this time.",
+        _servers(window, repeats),
+    ]
+
+
+def _cost(totals: Totals, price: float) -> str:
+    if totals.accelerator_hours is None or totals.lost_hours is None:
+        lacking = "how many accelerators it had" if totals.wall_s else "how long it ran"
+        return f"The cost is unknown: no log says {lacking}."
+    hours = sum(totals.accelerator_hours.values())
+    return (
+        f"Of {hours:,.0f} accelerator-hours ({money(hours * price)} at {money(price)} each), "
+        f"{totals.lost_hours:,.0f} ({money(totals.lost_hours * price)}) are known not to be in "
+        "the model."
+    )
+
+
+def _slip(window: Window) -> str:
+    seconds, slow_s = window.totals.seconds, window.totals.slow_s
+    if window.slip_s is None:
+        return "The schedule slip is unknown: the logs do not time this part of the run."
+    parts = {
+        "restarts": seconds["restart_overhead"],
+        "redone steps": seconds["lost_progress"],
+        "slow steps": slow_s,
+        "idling": seconds["idle"],
+    }
+    ranked = sorted(parts.items(), key=lambda part: -part[1])
+    listed = ", ".join(f"{duration(part)} of {name}" for name, part in ranked if part >= 0.5)
+    if not listed:
+        return "The schedule did not slip in the time that the logs cover."
+    bound = "at least " if window.totals.goodput_range or not window.run.from_logs else ""
+    return f"The schedule slipped by {bound}{duration(window.slip_s)}: {listed}."
+
+
+def _servers(window: Window, repeats: list[dict[str, Any]]) -> str:
+    if flagged := [one["server"] for one in repeats if one["beyond_chance"]]:
+        more = f" and {len(flagged) - 3} more" if flagged[3:] else ""
+        return f"Failing more often than chance explains: server {', '.join(flagged[:3])}{more}."
+    if repeats:
+        return f"{counted(len(repeats), 'server')} failed more than once, which chance may explain."
+    failures = window.interrupted.failures
+    if failures and not any(one.node for one in failures):
+        return "The logs blame no server for any failure."
+    return "No server was blamed more than once."
+
+
+def offenders(analysis: Analysis, window: Window) -> list[dict[str, Any]]:
+    """Servers blamed in the window that were blamed before, or that the fleet's history flags."""
+    blamed = [one for one in window.interrupted.failures if one.node]
+    if not blamed:
+        return []
+    here = Counter(one.node for one in blamed)
+    ever = Counter(one.node for one in window.run.failures)
+    try:
+        fleet = fleet_history(analysis, cluster=window.run.cluster)
+    except InputError:
+        fleet = None
+    flagged = set(flagged_nodes(fleet)) if fleet else set()
+    repeats = [node for node, _ in here.most_common() if ever[node] > 1 or node in flagged]
+    repeats.sort(key=lambda node: node not in flagged)
+    return [
+        {
+            "server": node,
+            "failures": len(own),
+            "failures_in_run": ever[node],
+            "lost_s": sum(one.lost_s or 0.0 for one in own) or None,
+            "causes": list(dict.fromkeys(one.cause for one in own))[:3],
+            "beyond_chance": node in flagged if fleet else None,
+        }
+        for node in repeats[:_MOST_OFFENDERS]
+        for own in [[one for one in blamed if one.node == node]]
+    ]
+
+
+def not_covered(window: Window, sources: Mapping[str, Source]) -> list[str]:
+    run, totals = window.run, window.totals
+    entries = run.entries_between(window.since, window.until)
+    length = (pl.col("end") - pl.col("start")) * pl.col("share")
+    gaps = entries.filter(pl.col("account") == "unknown").sort(-length)
+    notes = []
+    if gaps.height:
+        unknown = totals.seconds["unknown"]
+        notes.append(
+            f"No log covers {duration(unknown)}, {percent(unknown / totals.wall_s)} of the time."
+        )
+    elif entries.height:
+        notes.append("The logs leave no gap in this time.")
+    notes += [
+        f"{duration(end - start)} from {clock.text(run, start)}" + (f": {note}." if note else ".")
+        for start, end, note in gaps.select("start", "end", "note").head(_MOST_GAPS).rows()
+    ]
+    unmeasured = entries.filter(pl.col("basis") != "measured", pl.col("account") != "unknown")
+    if (seconds := unmeasured.select(length.sum()).item()) >= 1:
+        notes.append(f"{duration(seconds)} is inferred or assumed rather than measured.")
+    failures = window.interrupted.failures
+    if blind := sum(one.category == "unknown" for one in failures):
+        notes.append(f"No cause is known for {blind:,} of {counted(len(failures), 'failure')}.")
+    if run.paused_s:
+        notes.append(f"Planned pauses, {duration(run.paused_s)} in the whole run, are left out.")
+    scope = "" if window.since is None and window.until is None else "Of the whole run: "
+    own = [scope + note for note in (*headline.at_risk(run), *headline.own_warnings(run))]
+    own += [warning for source in sources.values() for warning in source.warnings]
+    notes += own[: 2 * _MOST_GAPS]
+    if more := own[2 * _MOST_GAPS :]:
+        notes.append(f"The dashboard lists {counted(len(more), 'more warning')}.")
+    return list(dict.fromkeys(notes))
