@@ -11,6 +11,7 @@ from starlette.middleware import Middleware
 from pages.widgets import context, live, session
 from pages.widgets.text import plain
 from trainledger.errors import InputError
+from trainledger.locations import APP_DIR
 from trainledger.server.gate import Gate
 from trainledger.workspace import Workspace
 
@@ -41,6 +42,7 @@ ICON = (
 def main() -> None:
     # Without an icon of our own, the browser would fetch each page's from Google.
     st.set_page_config(layout="wide", page_icon=ICON)
+    st.html(APP_DIR / "pages/widgets/style.css")
     menu = {
         group: [
             st.Page(f"pages/{name}.py", title=title, icon=f":material/{icon}:", url_path=name)

@@ -4,6 +4,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.sides import choose_side
+from pages.widgets.tables import records
 from pages.widgets.text import answer, chart, missing, plain, warnings
 from trainledger.views import comparison
 from trainledger.views.tables import to_csv
@@ -43,13 +44,12 @@ with opening:
     left, right = st.columns(2, gap="large")
     with left:
         chart(comparison.differences(a, b))
-    right.dataframe(
-        comparison.key_figures(a, b, price), hide_index=True, height="content", row_height=28
-    )
+    with right:
+        records(comparison.key_figures(a, b, price))
 
 st.subheader("Account by account")
 itemised = comparison.itemised(a, b, price)
-st.dataframe(comparison.itemised_in_words(itemised), hide_index=True, height="content")
+records(comparison.itemised_in_words(itemised))
 st.caption(
     "Shares are of the time that the logs cover, so the changes add up to zero. The last column "
     "prices each change over B’s accelerator-hours: what B spent on that account beyond what it "

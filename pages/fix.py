@@ -3,6 +3,7 @@
 import streamlit as st
 
 from pages.widgets import context, lever_inputs, pinned
+from pages.widgets.tables import records
 from pages.widgets.text import answer, badge, chart, missing, plain, warnings
 from trainledger.units import percent
 from trainledger.views import lever_words as words
@@ -37,7 +38,7 @@ with opening:
     )
     warnings(bench.fitted.notes)
     chart(picture)
-    st.dataframe([words.row(saving) for saving in ranked], hide_index=True, height="content")
+    records([words.row(saving) for saving in ranked])
 
 pinned.levers(run, bench, ranked, price)
 

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from pages.widgets import context, ledger
+from pages.widgets.tables import records
 from pages.widgets.text import answer, chart, plain, warnings
 from pages.widgets.window import select_window
 from trainledger.views import accounts
@@ -46,10 +47,10 @@ if entries.height:
 
     if run.lanes:
         st.subheader("Islands")
-        st.dataframe(accounts.island_table(run, since, until), hide_index=True)
+        records(accounts.island_table(run, since, until))
 
     st.subheader("The ledger")
-    st.dataframe(accounts.account_table(totals, price), hide_index=True)
+    records(accounts.account_table(totals, price))
     if held := accounts.held_sentence(totals, price):
         st.caption(plain(held))
     st.download_button(
@@ -60,5 +61,7 @@ if entries.height:
         icon=":material/download:",
     )
 
-st.subheader("Attempts and their files")
-ledger.attempts(run, sources)
+listed = st.expander("Attempts and their files", not entries.height, key="files", on_change="rerun")
+if listed.open:
+    with listed:
+        ledger.attempts(run, sources)

@@ -7,13 +7,13 @@ import polars as pl
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.tables import table
 from pages.widgets.text import answer, missing
 from trainledger.errors import InputError
 from trainledger.units import counted, duration
 from trainledger.views.tables import to_csv
 from trainledger.workspace import Workspace, database, sql, tables
 
-_WIDTHS = {"Column": 160, "Type": 70, "Meaning": 660}
 _SHOWN_ROWS = 1000
 _SHOWN_BYTES = 1 << 20
 _SHOWN_CHARACTERS = 2000
@@ -81,9 +81,7 @@ def _show_tables(workspace: Workspace) -> None:
     )
     st.write(described[name].about)
     columns = [(column, *about) for column, about in described[name].columns.items()]
-    listed = pl.DataFrame(columns, schema=list(_WIDTHS), orient="row")
-    widths = {name: st.column_config.TextColumn(width=width) for name, width in _WIDTHS.items()}
-    st.dataframe(listed, hide_index=True, height="content", column_config=widths)
+    table(("Column", "Type", "Meaning"), columns)
     st.caption(
         "Times are in UTC, and null where the files give no date. Shares are fractions. A query "
         f"cannot reach files or the network, and is stopped after {sql.SECONDS} s or "

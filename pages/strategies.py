@@ -6,6 +6,7 @@ import streamlit as st
 
 from pages.widgets import context, pinned, strategy_inputs, strategy_results
 from pages.widgets.strategy_results import remembered
+from pages.widgets.tables import table
 from pages.widgets.text import answer, chart, plain, warnings
 from trainledger.books import DEFAULT_PRICE
 from trainledger.errors import InputError
@@ -51,7 +52,7 @@ with opening:
     ]
     warnings([*(begun.notes if begun.run else ()), *refusals])
     chart(picture)
-    strategy_results.table(words.HEADER, words.rows(found))
+    table(words.HEADER, words.rows(found))
     said = [strategy_results.best_interval(scenario), words.break_even(found)]
     if begun.since is not None and not typed:
         said.append(words.replay_gap(found, books["As measured"]))
@@ -66,7 +67,7 @@ pinned.strategies(found, picture, [*said, *begun.notes])
 
 VIEWS: dict[str, Callable[[Comparison], None]] = {
     "Timeline": strategy_results.one_run,
-    "Accounts": lambda _: strategy_results.table(("Account", *books), words.account_rows(books)),
+    "Accounts": lambda _: table(("Account", *books), words.account_rows(books)),
     "Scale": strategy_results.scale,
     "Finish dates": strategy_results.finishing,
     "Restarts and saves": strategy_results.modes,

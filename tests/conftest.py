@@ -1,4 +1,6 @@
+import html
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -60,6 +62,19 @@ def opened(monkeypatch, tmp_path):
         app = AppTest.from_file(APP_DIR / "pages" / f"{name}.py", default_timeout=120)
         app.query_params.update(query)
         assert not app.run().exception
+        app.tables = lambda: _tables(app)
         return app
 
     return open_page
+
+
+def _tables(app):
+    """The page's tables of words, each as a list of rows by column name."""
+    found = []
+    for body in (one.proto.body for one in app.get("html") if "tl-table" in one.proto.body):
+        header, *rows = (
+            [html.unescape(cell) for cell in re.findall(r"<t[dh] [^>]*>([^<]*)", row)]
+            for row in body.split("<tr>")[1:]
+        )
+        found.append([dict(zip(header, row, strict=True)) for row in rows])
+    return found

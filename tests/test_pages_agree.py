@@ -45,7 +45,7 @@ def test_at_four_times_the_size_strategies_and_fabric_lose_alike(cli, opened, sh
     cli("import", shared("cases/ledger-ten-days/in"))
     strategies = opened("strategies", size="4× the size")
     assert "2,048 accelerators" in said(strategies)
-    simulated = float(strategies.dataframe[0].value["Goodput"][0].rstrip("%"))
+    simulated = float(strategies.tables()[0][0]["Goodput"].rstrip("%"))
     fabric = said(opened("fabric", **{"fabric.accelerators": "2048"}))
     scaled = float(re.search(r"leave a goodput of ([\d.]+)%", fabric)[1])
     assert scaled == pytest.approx(simulated, abs=3)

@@ -1,5 +1,6 @@
 """A log line among its neighbours, from the stored original."""
 
+import html
 import re
 
 import streamlit as st
@@ -25,15 +26,17 @@ def show_lines(source_id: str, line: int, around: int = 5) -> None:
         st.caption(plain(error))
         return
     st.caption(f"{plain(path)}, line {line:,}")
-    width = len(str(line + around))
-    numbered = {
-        number: f"{'▶' if number == line else ' '} {number:>{width}}  {_shown(text)}"
-        for number, text in enumerate(lines, first)
-    }
+    shown = {number: _shown(text) for number, text in enumerate(lines, first)}
     for distance in range(around, 1, -1):
-        if sum(map(len, numbered.values())) > _SCREENFUL:
-            numbered = {at: text for at, text in numbered.items() if abs(at - line) < distance}
-    st.code("\n".join(numbered.values()), language=None, wrap_lines=True)
+        if sum(map(len, shown.values())) > _SCREENFUL:
+            shown = {at: text for at, text in shown.items() if abs(at - line) < distance}
+    # Not `st.code`: a browser takes a second to load its highlighter.
+    rows = []
+    for number, text in shown.items():
+        tag = "mark" if number == line else "span"
+        rows.append(f'<{tag} data-line="{number}">{html.escape(text or " ")}</{tag}>')
+    digits = len(str(line + around))
+    st.html(f'<div class="tl-lines" style="--digits:{digits}ch">{"".join(rows)}</div>')
 
 
 def _shown(text: str) -> str:

@@ -7,6 +7,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fabric_faults import board
+from pages.widgets.tables import records
 from pages.widgets.text import answer, badge, chart, plain
 from trainledger.books import Run
 from trainledger.errors import InputError
@@ -30,10 +31,6 @@ long_run = _cached(outlook)
 _evaluate = _cached(completion.evaluate)
 _curve = _cached(completion.against_failed_links)
 _circuits = _cached(optical.circuits)
-
-
-def _table(rows: network.Rows) -> None:
-    st.dataframe(rows, hide_index=True, height="content")
 
 
 @_cached
@@ -93,13 +90,13 @@ def broken(scenario: Scenario, today: float) -> None:
         return
     answer(network.verdict(scenario, results))
     board(scenario)
-    _table(network.completion_rows(scenario, results, today))
+    records(network.completion_rows(scenario, results, today))
     if any(result.bounds for result in results.values()):
         st.caption(network.SLOW_NOTE)
 
 
 def over_time(outlooks: Outlooks, begun: Start) -> None:
-    _table(network.outlook_rows(outlooks))
+    records(network.outlook_rows(outlooks))
     seen = begun.measured.get("rates.interruptions_per_day")
     rates = (
         f"{badge('measured')} Fault rates start from this run's {seen}."
@@ -122,7 +119,7 @@ def optics(scenario: Scenario) -> None:
         with built:
             found = designs.designs(scenario, _circuits(scenario))
             st.write(plain(network.designs_sentence(found)))
-            _table(network.design_rows(found))
+            records(network.design_rows(found))
             st.caption(
                 f"{badge('assumed')} Prices and power are under Describe your cluster. Stops and "
                 "availability count the fabric's own faults. Rewirable cubes are a torus without "
@@ -138,7 +135,7 @@ def optics(scenario: Scenario) -> None:
     if circuits.open:
         with circuits:
             st.write(plain(network.circuits_sentence(_circuits(scenario))))
-            _table(network.circuit_rows(_circuits(scenario)))
+            records(network.circuit_rows(_circuits(scenario)))
             st.caption(
                 "Circuits are set once, at job start, and carry data-parallel traffic alone. Each "
                 f"accelerator's {scenario.optical.lanes} lanes are shared out among its circuits, "

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from pages.widgets.fleet import Scope, text_table
+from pages.widgets.fleet import Scope
+from pages.widgets.tables import table
 from pages.widgets.text import badge, chart, plain
 from trainledger.errors import InputError
 from trainledger.models import changes, groups, rates
@@ -48,7 +49,7 @@ def _law_table(scope: Scope, key: object, lifetimes: Lifetimes) -> None:
         return
     p_values = scope.remember(("test", key), lambda: goodness_of_fit(lifetimes))
     st.write(plain(verdict(p_values)))
-    text_table(views.LAW_HEADER, views.law_rows(lifetimes, p_values))
+    table(views.LAW_HEADER, views.law_rows(lifetimes, p_values))
     st.caption(
         "Maximum likelihood, counting a spell that was cut short as lasting at least that long. "
         "AIC ranks the laws, and under 2 apart is a tie. The test of fit draws samples from each "
@@ -100,7 +101,7 @@ def causes_and_size(scope: Scope, key: object, fit: FailureFit) -> None:
         chart(views.projection_figure(projections))
     with right:
         rows = [(f"{one.accelerators:,}", ranged(one.mtbf_s, duration)) for one in projections]
-        text_table(("Accelerators", "Projected MTBF (95%)"), rows)
+        table(("Accelerators", "Projected MTBF (95%)"), rows)
     st.caption(
         f"{badge('assumed')} Scaled from {rates.accelerators_of(fit):,} accelerators"
         f"{'' if fit.accelerators else ', at 8 a server'}, as if every failure grew with size. "
@@ -151,7 +152,7 @@ def _together(scope: Scope) -> None:
         if test.real:
             strikes = test.strikes.head(_LISTED).select("group", "time", "servers").rows()
             rows = [(group, moment(time, fleet.dated), count) for group, time, count in strikes]
-            text_table((theme.label(name), "When", "Servers"), rows)
+            table((theme.label(name), "When", "Servers"), rows)
 
 
 def over_time(scope: Scope, key: object, fit: FailureFit) -> None:
@@ -175,7 +176,7 @@ def over_time(scope: Scope, key: object, fit: FailureFit) -> None:
         if bursts.height
         else "No failures came closer together than chance explains."
     )
-    text_table(
+    table(
         ("From", "Lasted", "Failures", "Expected"),
         (
             (moment(start, record.dated), duration(end - start), count, number(expected))
@@ -192,7 +193,7 @@ def restarts(scope: Scope) -> None:
         None if found.total else scope.remember("requeues", lambda: fit_requeues(analysis.jobs))
     )
     every = {"restart": found.total, **found.phases, "requeue": requeues, "repair": repairs}
-    text_table(views.DURATION_HEADER, views.duration_rows(every))
+    table(views.DURATION_HEADER, views.duration_rows(every))
     for sentence in views.restart_sentences(found):
         st.write(plain(sentence))
     if found.total:

@@ -1,13 +1,12 @@
 """What the Fleet pages share: the choice of data, and results remembered for that choice."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import streamlit as st
 
 from pages.widgets import context
-from pages.widgets.text import plain
 from trainledger.books import Analysis
 from trainledger.models.fleet import MAX_FLEET_SIZE, Fleet, clusters, fleet_history
 from trainledger.pipeline import narrow
@@ -74,13 +73,6 @@ def choose_scope() -> Scope:
     if any(one.synthetic and run in (None, one.id) for one in found.runs):
         st.caption(":violet-badge[synthetic] These figures include a synthetic run.")
     return Scope(version, cluster, run, size)
-
-
-def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A few rows of words, which wrap and stay literal."""
-    columns = zip(*([plain(cell) for cell in row] for row in rows), strict=True)
-    if cells := dict(zip(header, columns, strict=False)):
-        st.table(cells, border="horizontal", hide_index=True)
 
 
 def show_tabs(sections: dict[str, Callable[[], None]]) -> None:

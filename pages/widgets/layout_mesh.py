@@ -5,7 +5,8 @@ from dataclasses import replace
 import streamlit as st
 
 from pages.widgets.layout_inputs import Start
-from pages.widgets.layout_results import planned, table
+from pages.widgets.layout_results import planned
+from pages.widgets.tables import records
 from pages.widgets.text import badge, chart, plain
 from trainledger.errors import InputError
 from trainledger.views import layout_words, mesh
@@ -52,7 +53,7 @@ def _workload(job: Job, begun: Start) -> Workload:
         return Workload()
     laid = f"The best layout on {job.count:,} dies is {layout_words.grid(plan.best)}."
     st.write(plain(f"{laid} {mesh.streaming_sentence(job, plan.best)}"))
-    table(mesh.residence_rows(job, plan.best))
+    records(mesh.residence_rows(job, plan.best))
     return Workload.of(plan.best)
 
 

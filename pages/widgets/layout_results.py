@@ -1,6 +1,5 @@
 """The Layout page's views of a plan."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +8,7 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from pages.widgets.layout_inputs import Start
+from pages.widgets.tables import records
 from pages.widgets.text import badge, chart, plain, warnings
 from trainledger import config
 from trainledger.errors import InputError
@@ -54,20 +54,16 @@ def planned(job: Job, history: Scenario | None) -> Plan:
     return _planned(_key(job, history), job, history)
 
 
-def table(rows: Sequence[dict[str, str]]) -> None:
-    st.dataframe(rows, hide_index=True, height="content")
-
-
 def ranking(plan: Plan) -> None:
     shown, best = plan.shortlist(10), plan.best
     if not best["fits"]:
         st.write(f"The leanest of the {plan.tried:,} layouts that were tried:")
         kept = ("Layout", "Sharding", "Micro", "Chunks", "Recompute", "Memory")
-        table([{name: row[name] for name in kept} for row in words.layout_rows(shown)])
+        records([{name: row[name] for name in kept} for row in words.layout_rows(shown)])
         return
     tried = f"Of {counted(plan.tried, 'valid layout')}, {plan.fit:,} fit."
     st.write(plain(" ".join([tried, words.saving(plan.job, best), *words.remarks(plan)])))
-    table(words.layout_rows(shown))
+    records(words.layout_rows(shown))
     st.subheader("Where each step goes")
     chart(layouts.steps(shown), key="steps")
     st.subheader("Memory")
@@ -101,7 +97,7 @@ def tuning(job: Job, begun: Start) -> None:
     chart(layouts.waterfall(stages, preset.published_mfu if preset else None), key="waterfall")
     if preset:
         st.info(plain(preset.note), icon=":material/info:")
-    table(words.waterfall_rows(stages))
+    records(words.waterfall_rows(stages))
     st.caption(
         "The baseline is the usual recipe: the smallest replica that fits, a plain 1F1B pipeline "
         "and no overlap. Each stage searches again with one more freedom, and the last overlaps "
@@ -143,7 +139,7 @@ def profile(plan: Plan, begun: Start, calibration: Calibration | None) -> None:
     lead = "Predicted, before calibration," if calibration else "Predicted"
     st.write(plain(f"{lead} for {words.grid(layout)}, with {words.details(layout)}:"))
     chart(layouts.profiled(layout, traces[:16]), key="profile")
-    table(words.profile_rows(layout, traces))
+    records(words.profile_rows(layout, traces))
     st.caption(
         "Communication is exposed when no other kernel runs beside it. Pipeline bubbles and waits "
         "for stragglers look like communication to a profiler, so the prediction counts them "
@@ -168,7 +164,7 @@ def hardware(job: Job, begun: Start) -> None:
         "example, and each device fails about as often. All run the same model, batch "
         "and software, on the same number of devices where the machine has that many."
     )
-    table(words.contender_rows(field))
+    records(words.contender_rows(field))
 
 
 def export(plan: Plan) -> None:
@@ -202,5 +198,5 @@ def method(plan: Plan, begun: Start) -> None:
     st.subheader("Terms")
     st.markdown(_TERMS)
     st.subheader(plain(plan.job.accelerator.name))
-    table(words.figure_rows(plan.job.accelerator))
+    records(words.figure_rows(plan.job.accelerator))
     st.caption("Add your own hardware in `accelerators.toml`, in the configuration folder.")

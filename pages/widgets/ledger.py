@@ -71,17 +71,18 @@ def timeline_with_evidence(run: Run, since: float, until: float) -> None:
         st.query_params["entry"] = str(st.session_state["_entry"])
 
     chart_key = f"_timeline-{run.id}-{since}-{until}"
-    with chart_place:
-        figure = timeline.timeline(run, since, until)
-        chart(figure, chart_key, on_select=clicked, selection_mode="points")
     listed = timeline.longest_losses(run, since, until).iter_rows(named=True)
     entries = {entry["index"]: entry for entry in listed}
     linked = st.query_params.get("entry", "")
     if linked.isdecimal() and int(linked) < run.entries.height:
         entries = {int(linked): run.entries.row(int(linked), named=True)} | entries
-    if not entries:
+    index = next(iter(entries), None)
+    with chart_place:
+        figure = timeline.timeline(run, since, until, index)
+        chart(figure, chart_key, on_select=clicked, selection_mode="points")
+    if index is None:
         return
-    st.session_state["_entry"] = index = next(iter(entries))
+    st.session_state["_entry"] = index
     st.selectbox(
         "Entry: click a bar, or choose among the longest losses in view",
         entries,

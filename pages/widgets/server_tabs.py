@@ -6,7 +6,8 @@ import polars as pl
 import streamlit as st
 
 from pages.widgets.evidence import show_lines
-from pages.widgets.fleet import ROWS_SENT, Scope, text_table
+from pages.widgets.fleet import ROWS_SENT, Scope
+from pages.widgets.tables import table
 from pages.widgets.text import badge, chart, plain, warnings
 from trainledger.models.groups import group_rates, groupings
 from trainledger.models.karma import Karma, exports
@@ -30,7 +31,7 @@ def worst(karma: Karma) -> None:
     if karma.fleet.faults.height:
         chart(views.heat_map(karma, 15))
     rows = karma.urgent.head(max(_LISTED, min(len(karma.nodes("drain")), 50)))
-    text_table(
+    table(
         ("Server", "Action", "Karma", "Fault in 7 days", "Why"),
         (
             (node, action, f"{score:.2f}", percent(chance), why)
@@ -129,7 +130,7 @@ def backtest(karma: Karma) -> None:
         chart(views.backtest_figure(tested, karma.fleet.dated))
     with right:
         chart(views.calibration_figure(tested))
-    text_table(views.LIFT_HEADER, views.lift_rows(tested))
+    table(views.LIFT_HEADER, views.lift_rows(tested))
     st.caption(
         "Each week, servers are ranked on earlier records alone. Lift is the worst tenth's share "
         "of that week's faults, over a tenth. The last column leaves out servers already in "

@@ -1,12 +1,13 @@
 """The Strategies page's views. Each is worked out when it is opened, and then remembered."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, TypeVar
 
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.tables import table
 from pages.widgets.text import badge, chart, plain
 from trainledger import config
 from trainledger.books import Run
@@ -47,11 +48,6 @@ def remembered(name: str, scenario: Scenario, work: Callable[[sweeps.Progress], 
         bar.empty()
     result: T = box[0]
     return result
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    records = [dict(zip(header, row, strict=True)) for row in rows]
-    st.dataframe(records, hide_index=True, height="content")
 
 
 def one_run(found: Comparison) -> None:

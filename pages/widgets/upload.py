@@ -62,11 +62,12 @@ def first_steps() -> None:
         from trainledger.workspace import demo
 
         _run(lambda progress: demo.load(context.workspace(), progress))
-    with st.expander("Which files are read, and how to export them"):
-        st.write("Formats are told by content, not by name. Archives are unpacked.")
+    box = st.expander("Which files are read, and how to export them", on_change="rerun")
+    if box.open:
+        box.write("Formats are told by content, not by name. Archives are unpacked.")
         for one in readers.formats():
-            st.markdown(plain(one.title[:1].upper() + one.title[1:]))
-            st.code(one.export, language=None, wrap_lines=True)
+            box.markdown(plain(one.title[:1].upper() + one.title[1:]))
+            box.code(one.export, language=None, wrap_lines=True)
 
 
 def _run(work: Callable[[Progress], Imported]) -> None:

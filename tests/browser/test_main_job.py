@@ -35,11 +35,11 @@ def test_the_run_page_shows_what_the_command_line_gives(page, tmp_path, shared, 
                 money(4 * run["lost_accelerator_hours"])
             )
 
-        before = page.get_by_test_id("stCode").first.inner_text()
+        before = page.locator(".tl-lines mark").first.inner_text()
         timeline = page.get_by_test_id("stPlotlyChart").nth(2)
-        click_mark(page, timeline.locator(".barlayer .trace").first.locator(".point").nth(3))
-        expect(page.get_by_test_id("stCode").first).not_to_have_text(before)
-        expect(page.get_by_test_id("stCode").first).to_contain_text("iteration")
+        click_mark(page, timeline.locator(".js-fill").first)
+        expect(page.locator(".tl-lines mark").first).not_to_have_text(before)
+        expect(page.locator(".tl-lines mark").first).to_contain_text("iteration")
 
         with page.expect_download() as download:
             page.get_by_role("button", name="Download every entry as CSV").click()

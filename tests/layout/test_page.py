@@ -44,14 +44,8 @@ def test_faults_in_the_link_shape_the_partition(opened):
 def test_an_impossible_layout_is_explained_and_can_be_undone(opened):
     app = opened(**SMALL, **{"fixed.tp": "3"})
     assert "32 heads" in app.error[0].value
-    assert (
-        app.number_input(key="fixed.tp")
-        .set_value(2)
-        .run()
-        .dataframe[0]
-        .value["Layout"][0]
-        .startswith("TP 2")
-    )
+    app.number_input(key="fixed.tp").set_value(2).run()
+    assert app.tables()[0][0]["Layout"].startswith("TP 2")
 
 
 def test_the_page_calibrates_to_the_run(opened, shared):

@@ -2,7 +2,7 @@
 
 A review is read in mail previews, on phones and on paper, years later. So it holds no 5 MB of
 Plotly and no script: marks become SVG paths that stretch, and labels stay text that does not.
-Only lines, dots and bars are drawn.
+Only lines, dots, bars and filled outlines are drawn.
 """
 
 from collections import defaultdict
@@ -41,7 +41,10 @@ def drawing(figure: go.Figure) -> dict[str, Any]:
     marks, legend = [], {}
     for index, one in enumerate(series):
         before = series[index - 1] if one.trace.type == "scatter" and one.trace.fill else None
-        own = _bars(one, x, y) if one.start is not None else _lines(one, before, x, y, index)
+        if _is_outline(one):
+            own = _outline(one, x, y)
+        else:
+            own = _bars(one, x, y) if one.start is not None else _lines(one, before, x, y, index)
         marks += own
         if own and one.trace.name and False not in (one.trace.showlegend, layout.showlegend):
             legend[unescaped(one.trace.name)] = max(own, key=lambda mark: mark["opacity"])
@@ -54,7 +57,8 @@ def drawing(figure: go.Figure) -> dict[str, Any]:
         for note in layout.annotations
         if note.xref in (None, "x") and note.yref in (None, "y")
     ]
-    rows = abs(y.last - y.first) if any(one.start is not None for one in series) else None
+    in_rows = any(one.start is not None or _is_outline(one) for one in series)
+    rows = abs(y.last - y.first) if in_rows else None
     return {
         "height": 220 if rows is None else round(min(28 * rows, 520)),
         "x": x.described(),
@@ -92,7 +96,7 @@ def _series(figure: go.Figure, x: Axis, y: Axis) -> list[_Series]:
             "h",
         ):
             raise ValueError(f"A review cannot draw this {trace.type} trace.")
-        if trace.x is None or not len(trace.x):
+        if trace.x is None or not len(trace.x) or trace.marker.opacity == 0:
             continue
         across, down = x.numbers(trace.x), y.numbers(trace.y)
         if trace.type == "scatter":
@@ -125,6 +129,11 @@ def _each(value: Any, count: int) -> list[Any]:
     return [value] * count if value is None or isinstance(value, str) else list(value)
 
 
+def _box(a: float, b: float, top: float, bottom: float) -> str:
+    """A minute in a month still shows as a hairline."""
+    return f"M{min(a, b):g} {top:g}h{max(abs(b - a), 2):g}V{bottom:g}H{min(a, b):g}z"
+
+
 def _bars(series: _Series, x: Axis, y: Axis) -> list[dict[str, Any]]:
     marker, count = series.trace.marker, len(series.x)
     left, right = (np.clip(x.place(edge), 0, SIZE) for edge in (series.start, series.x))
@@ -135,9 +144,8 @@ def _bars(series: _Series, x: Axis, y: Axis) -> list[dict[str, Any]]:
     paths: dict[tuple[str, bool], dict[str, None]] = defaultdict(dict)
     drawn = np.isfinite(series.x) & (series.x != series.start)
     for (a, b, top, bottom), (colour, hatch), shown in zip(edges, looks, drawn, strict=True):
-        if shown:  # A minute in a month still shows as a hairline.
-            box = f"M{min(a, b):g} {top:g}h{max(abs(b - a), 2):g}V{bottom:g}H{min(a, b):g}z"
-            paths[colour or theme.BLUE, bool(hatch)][box] = None
+        if shown:
+            paths[colour or theme.BLUE, bool(hatch)][_box(a, b, top, bottom)] = None
     marks = [
         _mark("".join(boxes), colour, opacity=_PALE if hatched else 1)
         for (colour, hatched), boxes in paths.items()
@@ -161,6 +169,20 @@ def _path(across: Floats, down: Floats) -> str:
     joined = np.r_[False, known[:-1]]
     steps = zip(across[known], down[known], joined[known], strict=True)
     return "".join(f"{'L' if line else 'M'}{a:g} {b:g}" for a, b, line in steps)
+
+
+def _is_outline(series: _Series) -> bool:
+    return series.start is None and series.trace.fill == "toself"
+
+
+def _outline(series: _Series, x: Axis, y: Axis) -> list[dict[str, Any]]:
+    """The boxes of `stretches.outline`, four corners each, as the bars that they stand for."""
+    corners = np.isfinite(series.x)
+    across, down = series.x[corners].reshape(-1, 4), series.y[corners].reshape(-1, 4)
+    left, right = (np.clip(x.place(across[:, corner]), 0, SIZE) for corner in (0, 2))
+    boxes = dict.fromkeys(map(_box, left, right, y.place(down[:, 0]), y.place(down[:, 1])))
+    opacity = _PALE if series.trace.fillpattern.shape else 1
+    return [_mark("".join(boxes), series.trace.fillcolor, opacity=opacity)]
 
 
 def _lines(

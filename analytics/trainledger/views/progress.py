@@ -8,6 +8,8 @@ from trainledger.books import Run
 from trainledger.views import clock, theme
 
 _BUCKETS = 700
+_APART = 80
+"""Restarts drawn with a line and a marker of their own. Lesser ones are dips in the kept line."""
 
 
 def progress(run: Run, since: float | None = None, until: float | None = None) -> go.Figure:
@@ -18,6 +20,8 @@ def progress(run: Run, since: float | None = None, until: float | None = None) -
         yaxis={"title": "Step", "zeroline": False},
         showlegend=True,
     )
+    crowded = points["attempt"].n_unique() > _APART
+    points = _joined(points) if crowded else points
     ends = points.group_by("lane", "attempt", maintain_order=True).agg(
         pl.col("x", "step").first().name.suffix("_first"), pl.col("x", "step").last()
     )
@@ -38,14 +42,12 @@ def progress(run: Run, since: float | None = None, until: float | None = None) -
                 line={"color": theme.ACCOUNT_COLOURS[account], "dash": dash, "width": width},
                 hovertemplate="step %{y:,.0f}<br>%{x}",
             )
-    back = drops.filter(pl.col("step") > pl.col("step_first")).top_k(
-        200, by=pl.col("step") - pl.col("step_first")
-    )
+    back = drops.filter(pl.col("step") > pl.col("step_first"))
     figure.add_scatter(
         x=back["x"].to_numpy(),
         y=back["step"].to_numpy(),
         customdata=(back["step"] - back["step_first"]).to_numpy(),
-        name="Rollback",
+        name="Largest rollbacks" if crowded else "Rollback",
         mode="markers",
         marker={"symbol": "triangle-down", "size": 8, "color": theme.RED},
         hovertemplate="back %{customdata:,} steps from step %{y:,}<br>%{x}",
@@ -75,6 +77,22 @@ def _points(run: Run, since: float, until: float) -> pl.DataFrame:
     thinned = points.filter(stretch.is_first_distinct() | stretch.is_last_distinct())
     return thinned.with_columns(
         x=clock.position(run, pl.col("time")), lane=lanes.gather(thinned["attempt"])
+    )
+
+
+def _joined(points: pl.DataFrame) -> pl.DataFrame:
+    """Makes one attempt of those that only a lesser restart parts. No point is dropped."""
+    points = points.sort("lane", "attempt", maintain_order=True)
+
+    def jump(name: str) -> pl.Expr:
+        return pl.col(name).diff().abs() / (pl.col(name).max() - pl.col(name).min() + 1e-9)
+
+    restart = pl.when(pl.col("attempt").diff() != 0).then(jump("x") + jump("step"))
+    apart = restart.rank("ordinal", descending=True) <= _APART
+    opens = apart.fill_null(False) | pl.col("lane").is_first_distinct()
+    ends_its_stretch = pl.col("attempt") == pl.col("attempt").last().over("stretch")
+    return points.with_columns(stretch=opens.cum_sum()).with_columns(
+        kept=pl.col("kept") | ~ends_its_stretch, attempt="stretch"
     )
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from trainledger.books import ACCOUNTS, Totals
 from trainledger.units import DAY, HOUR, MINUTE, duration, percent
-from trainledger.views import theme
+from trainledger.views import stretches, theme
 from trainledger.views.lever_words import dollars
 from trainledger.whatif.levers import Saving
 from trainledger.whatif.strategies import STRATEGIES, Comparison, Strategy
@@ -65,17 +65,17 @@ def lanes(timelines: Mapping[Strategy, pl.DataFrame], islands: int) -> go.Figure
         apart = pl.col("lane") >= 0
         top = len(names) + pl.when(apart).then("lane").otherwise(0) - 0.42
         height = pl.when(apart).then(0.84 * pl.col("share").clip(0.08, 1)).otherwise(count - 0.16)
-        frames.append(frame.with_columns(top=top, height=height))
+        frames.append(frame.with_columns(low=top, high=top + height))
         names += [f"Island {n + 1}" for n in range(count)] if count > 1 else [strategy.title()]
-    stretches = pl.concat(frames).with_columns(length=pl.col("end") - pl.col("start"))
-    end = stretches.select(pl.col("end").max()).item()
+    spells = pl.concat(frames).with_columns(length=pl.col("end") - pl.col("start"))
+    end = spells.select(pl.col("end").max()).item()
     unit, unit_name = next(
         pair for pair in ((DAY, "Days"), (HOUR, "Hours"), (MINUTE, "Minutes"))
         if end > 3 * pair[0] or pair[0] == MINUTE
     )  # fmt: skip
     figure = theme.figure(
         height=min(700, 100 + 28 * len(names)),
-        barmode="overlay",
+        hovermode="closest",
         xaxis={"title": unit_name, "range": [0, end / unit], "showgrid": False},
         yaxis={
             "tickvals": list(range(0, len(names), 1 + len(names) // 24)),
@@ -86,30 +86,29 @@ def lanes(timelines: Mapping[Strategy, pl.DataFrame], islands: int) -> go.Figure
             "fixedrange": True,
         },
     )
-    shown = stretches.top_k(_MOST_STRETCHES, by="length").sort("layer", "account")
+    shown = spells.top_k(_MOST_STRETCHES, by="length").sort("layer", "account")
+    labels = [
+        f"{theme.label(phase or account)}: {duration(length)}"
+        + (f", {share:.1%} of the lane" if share < 0.999 else "")
+        for account, phase, length, share in shown["account", "phase", "length", "share"].rows()
+    ]
+    shown = shown.with_columns(pl.col("start", "end") / unit, label=pl.Series(labels))
     seen = set()
     for (_, account), part in shown.group_by("layer", "account", maintain_order=True):
-        figure.add_bar(
-            name=theme.label(account),
-            legendgroup=account,
-            showlegend=account not in seen,
-            orientation="h",
-            base=(part["start"] / unit).to_numpy(),
-            x=(part["length"] / unit).to_numpy(),
-            y=(part["top"] + part["height"] / 2).to_numpy(),
-            width=part["height"].to_numpy(),
-            marker={"color": theme.ACCOUNT_COLOURS[account], "line": {"width": 0}},
-            hovertext=[
-                f"{theme.label(phase or account)}: {duration(length)}"
-                + (f", {share:.1%} of the lane" if share < 0.999 else "")
-                for phase, length, share in part.select("phase", "length", "share").iter_rows()
-            ],
-            hoverinfo="text",
-        )
+        legend = {"legendgroup": account, "showlegend": account not in seen}
+        colour, name = theme.ACCOUNT_COLOURS[account], theme.label(account)
+        figure.add_trace(stretches.outline(part, colour, name=name, **legend))
         seen.add(account)
-    for between in np.arange(len(names) - 1)[:64] + 0.5:
-        figure.add_hline(y=between, line={"color": theme.GREY, "width": 0.5})
-    return figure
+    between = np.repeat(np.arange(len(names) - 1)[:64] + 0.5, 3)
+    figure.add_scatter(
+        x=np.resize([0, end / unit, np.nan], len(between)),
+        y=between,
+        mode="lines",
+        line={"color": theme.GREY, "width": 0.5},
+        hoverinfo="skip",
+        showlegend=False,
+    )
+    return figure.add_trace(stretches.handles(shown, 0, end / unit))
 
 
 def scale(sweep: dict[int, Comparison], size: int, throughput: bool) -> go.Figure:

@@ -8,7 +8,7 @@ import polars as pl
 
 from trainledger.books import ACCOUNTS, Run
 from trainledger.units import counted, duration
-from trainledger.views import clock, theme
+from trainledger.views import clock, stretches, theme
 
 _BARS = 2500
 """With more entries than this in view, those too close to tell apart are drawn as one."""
@@ -21,20 +21,26 @@ def visible(run: Run, since: float, until: float) -> pl.DataFrame:
     return run.entries.with_row_index().filter(pl.col("end") > since, pl.col("start") < until)
 
 
-def timeline(run: Run, since: float | None = None, until: float | None = None) -> go.Figure:
-    """A row for each account, or for each island. A bar's `customdata` is its entry's index."""
+def timeline(
+    run: Run, since: float | None = None, until: float | None = None, chosen: int | None = None
+) -> go.Figure:
+    """A row for each account, or for each island, with a frame around the entry `chosen`.
+
+    A click on a bar gives its entry's index as `customdata`.
+    """
     start, end = since or run.start or 0.0, until or run.end or 0.0
     entries = visible(run, start, end)
     rows = run.lanes or [name for name in ACCOUNTS if name in entries["account"].unique()]
     row = pl.col("lane" if run.lanes else "account").replace_strict(rows, range(len(rows)))
-    bars = _thinned(entries.with_columns(row=row), start, end, len(rows))
+    entries, axis = entries.with_columns(row=row), clock.axis(run, start, end)
+    bars = _boxes(run, _thinned(entries, start, end, len(rows)))
     figure = theme.figure(
         height=80 + (30 if len(rows) < 12 else 16) * len(rows) + 25 * bool(run.lanes),
-        barmode="overlay",
-        bargap=0.25,
+        hovermode="closest",
+        hoverdistance=15,
         showlegend=bool(run.lanes),
         margin={"t": 30 if run.lanes else 10},
-        xaxis=clock.axis(run, start, end),
+        xaxis=axis,
         yaxis={
             "tickvals": list(range(len(rows))),
             "ticktext": [theme.literal(name) if run.lanes else theme.label(name) for name in rows],
@@ -44,10 +50,25 @@ def timeline(run: Run, since: float | None = None, until: float | None = None) -
             "zeroline": False,
         },
     )
+    left, right = axis["range"]
     for account, colour in theme.ACCOUNT_COLOURS.items():
-        own = bars.filter(pl.col("account") == account)
-        if own.height:
-            figure.add_trace(_trace(run, own, theme.label(account), colour))
+        parts = bars.filter(account=account).sort("basis", descending=True).partition_by("basis")
+        for place, own in enumerate(parts):
+            pattern = theme.BASIS_PATTERNS[own["basis"][0]]
+            legend = {"name": theme.label(account), "legendgroup": account, "showlegend": not place}
+            figure.add_trace(stretches.outline(own, colour, pattern, 0.6, **legend))
+    figure.add_trace(stretches.handles(bars.with_columns(label=_labels(bars)), left, right))
+    margin = (right - left) / 400
+    for box in _boxes(run, entries.filter(pl.col("index").eq_missing(chosen))).to_dicts():
+        figure.add_shape(
+            x0=box["start"] - margin,
+            x1=box["end"] + margin,
+            y0=box["low"] - 0.09,
+            y1=box["high"] + 0.09,
+            line={"color": theme.SLATE, "width": 2},
+            fillcolor="rgba(0,0,0,0)",
+            opacity=1,
+        )
     return figure
 
 
@@ -64,34 +85,22 @@ def _thinned(entries: pl.DataFrame, start: float, end: float, rows: int) -> pl.D
     return merged.with_columns(end=pl.col("start") + pl.col("seconds")).sort("start")
 
 
-def _trace(run: Run, bars: pl.DataFrame, name: str, colour: str) -> go.Bar:
-    places = bars.select(clock.position(run, pl.col("start", "end")))
-    details = bars.select("phase", "basis", "seconds", "count").rows()
-    return go.Bar(
-        base=places["start"].to_numpy(),
-        x=(places["end"] - places["start"]).to_numpy(),
-        y=bars["row"].to_numpy(),
-        orientation="h",
-        name=name,
-        customdata=bars["index"].to_list(),
-        hovertext=[
-            f"{counted(count, 'entry', 'entries')}, {duration(seconds)}"
-            if count > 1
-            else f"{theme.label(phase) + ', ' if phase else ''}{duration(seconds)}, {basis}"
-            for phase, basis, seconds, count in details
-        ],
-        hoverinfo="text+name",
-        marker={
-            "color": colour,
-            "line": {"color": colour, "width": 0.6},
-            "pattern": {
-                "shape": bars["basis"].replace(theme.BASIS_PATTERNS).to_list(),
-                "fillmode": "overlay",
-                "size": 6,
-            },
-        },
-        unselected={"marker": {"opacity": 0.6}},
+def _boxes(run: Run, bars: pl.DataFrame) -> pl.DataFrame:
+    row = pl.col("row").cast(pl.Float64)
+    return bars.with_columns(
+        clock.position(run, pl.col("start", "end")), low=row - 0.375, high=row + 0.375
     )
+
+
+def _labels(bars: pl.DataFrame) -> pl.Series:
+    labels = []
+    for account, phase, basis, seconds, count in bars.select(
+        "account", "phase", "basis", "seconds", "count"
+    ).rows():
+        name = theme.label(account) + (f" ({phase})" if phase and count == 1 else "")
+        how = basis if count == 1 else counted(count, "entry", "entries")
+        labels.append(f"{name}, {duration(seconds)}, {how}")
+    return pl.Series(labels, dtype=pl.String)
 
 
 def longest_losses(run: Run, since: float, until: float, count: int = 100) -> pl.DataFrame:

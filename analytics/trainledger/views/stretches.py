@@ -1,0 +1,62 @@
+"""Thousands of rectangles in a figure, at the cost of a few.
+
+Plotly gives each bar and each marker an element of its own, and a browser takes seconds to lay out
+some thousand. So the rectangles of one look are one filled outline, and what answers the pointer
+is a trace of points that are never drawn.
+"""
+
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+import polars as pl
+
+_POINTS_ACROSS = 120
+
+
+def outline(
+    boxes: pl.DataFrame, colour: str, pattern: str = "", edge: float = 0, **trace: Any
+) -> go.Scatter:
+    """`boxes` has `start`, `end`, `low` and `high`.
+
+    With an `edge`, in pixels, a minute in a month still shows as a hairline.
+    """
+    boxes = boxes.sort("high", "start")
+    start, end, low, high = boxes.select("start", "end", "low", "high").to_numpy().T
+    # Boxes that stand on one line are joined along it, which encloses nothing.
+    breaks = 4 * (np.flatnonzero(np.diff(high)) + 1)
+    x, y = (
+        np.insert(np.column_stack(corners).astype(float).ravel(), breaks, np.nan)
+        for corners in ((start, start, end, end), (high, low, low, high))
+    )
+    hatching = {"shape": pattern, "fillmode": "overlay", "size": 6, "bgcolor": colour}
+    return go.Scatter(
+        x=x,
+        y=y.astype(np.float32),
+        mode="lines",
+        line={"simplify": False, "color": colour, "width": edge},
+        fill="toself",
+        fillcolor=colour,
+        fillpattern=hatching if pattern else None,
+        hoverinfo="skip",
+        **trace,
+    )
+
+
+def handles(boxes: pl.DataFrame, since: float, until: float) -> go.Scatter:
+    """Points along `boxes` that show their `label`, and give any `index` to a click."""
+    start, end = (boxes[name].to_numpy().clip(since, until) for name in ("start", "end"))
+    counts = ((end - start) * _POINTS_ACROSS / ((until - since) or 1)).astype(int) + 1
+    box = np.repeat(np.arange(boxes.height), counts)
+    along = (np.arange(len(box)) - (np.cumsum(counts) - counts)[box] + 0.5) / counts[box]
+    rows = boxes[box]
+    return go.Scatter(
+        x=start[box] + along * (end - start)[box],
+        y=((rows["low"] + rows["high"]) / 2).to_numpy().astype(np.float32),
+        mode="markers",
+        marker={"opacity": 0, "maxdisplayed": 1, "size": 2},
+        hovertext=rows["label"].to_numpy(),
+        hoverinfo="text",
+        customdata=rows["index"].to_list() if "index" in rows.columns else None,
+        showlegend=False,
+    )
