@@ -1,5 +1,6 @@
 """Gives each step a time: its stamp, else one from the nearest stamps and reported durations."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -56,8 +57,10 @@ def placed_times(draft: Draft) -> Floats | None:
     spans = _reported_spans(draft)
     if spans is None or draft.launch is None:
         return None
+    resumed = _after_pauses(draft, spans)
     spans, unmeasured = _with_pauses(draft, spans)
-    stamps = sorted(_stamps(draft), key=lambda stamp: stamp[:2])
+    stamps = [stamp for stamp in _stamps(draft) if stamp.records + 1 not in resumed]
+    stamps = sorted([*stamps, *resumed.values()], key=lambda stamp: stamp[:2])
     opening = [stamp for stamp in stamps if not stamp.records]
     later = [stamp for stamp in stamps if stamp.records]
     if (ended := _end(draft)) is not None:
@@ -117,6 +120,22 @@ def _with_pauses(draft: Draft, spans: Floats) -> tuple[Floats, np.ndarray]:
     return np.where(overrun >= 0.8 * paused[:-1], spans, spans + paused[:-1]), unmeasured[:-1]
 
 
+def _after_pauses(draft: Draft, spans: Floats) -> dict[int, _Stamp]:
+    """Where an unstamped evaluation comes before a stamped save, the stamps do not tell when the
+    step before them finished. They tell when the next began, and so when it finished."""
+    numbers, between = draft.steps["step"], defaultdict(list)
+    for pause in sorted(draft.pauses, key=lambda pause: pause.opening.line):
+        if pause.after is not None and pause.after < numbers[-1]:
+            between[int(np.searchsorted(numbers, pause.after, "right"))].append(pause)
+    counts = np.diff(numbers, prepend=draft.base or 0)
+    pace_s = median(spans / counts)
+    return {
+        at + 1: _Stamp(at + 1, pauses[-1].end + counts[at] * pace_s, True)
+        for at, pauses in between.items()
+        if pauses[0].length is None and pauses[0].start is None and pauses[-1].measured
+    }
+
+
 def _stamps(draft: Draft) -> Iterator[_Stamp]:
     numbers = draft.steps["step"]
     backwards = sorted(draft.pauses, key=lambda pause: -pause.opening.line)
@@ -152,6 +171,8 @@ def _beginning(draft: Draft, spans: Floats, opening: list[_Stamp], later: list[_
         draft.base = int(draft.steps["step"][0]) - draft.interval
         latest += spans[0] * (1 - draft.interval / count)
         spans[0] *= draft.interval / count
+    if not told and 0 < floor - latest <= spans[0] + 1:  # Lines printed during the first record.
+        return max(latest, opening[0].time)
     if told or latest < floor:
         return floor
     if at_end := bound.records == spans.size and not bound.tight:

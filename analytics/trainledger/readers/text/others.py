@@ -33,10 +33,20 @@ def _from_zero(found: re.Match[str]) -> Iterator[Mark]:
     yield setting(Setting.LAST_STEP, int(found["steps"]) - 1)
 
 
+def _step_before(found: re.Match[str]) -> Iterator[Mark]:
+    """This line alone counts from 1."""
+    yield Mark(Event.SAVE_END, step=int(found["done"]) - 1)
+
+
 def _grouped(name: str) -> pl.Expr:
-    """OLMo prints large values with thousands commas."""
-    digits = TEXT.str.extract(rf"(?:{name})=(-?[0-9][0-9,]*(?:\.[0-9]+)?(?:E[-+][0-9]+)?|nan|inf)")
-    return digits.str.replace_all(",", "").cast(pl.Float64, strict=False)
+    """OLMo prints large values with thousands commas, and the largest with a letter."""
+    spelt = TEXT.str.extract(
+        rf"(?:{name})=(-?[0-9][0-9,]*(?:\.[0-9]+)?(?:[eE][-+][0-9]+|[BTPE])?|nan|-?inf)"
+    )
+    plain = spelt.str.replace("E$", "e18").str.replace_many(
+        {",": "", "B": "e9", "T": "e12", "P": "e15"}
+    )
+    return plain.cast(pl.Float64, strict=False)
 
 
 # A checkpoint's name holds the step as the step lines number it, from 0.
@@ -47,8 +57,8 @@ NEMO = Grammar(
     banners=("[NeMo I ",),
     steps=StepLines(
         literals=("Training epoch ",),
-        pattern=r"Training epoch [0-9]+, iteration .*\| global_step: ([0-9]+) ",
-        total=count(r"Training epoch 0, iteration [0-9]+/([0-9]+) "),
+        pattern=r"Training epoch [0-9]+, iteration .*\| global_step: ([0-9]+)(?: |$)",
+        total=count(r"Training epoch [0-9]+, iteration [0-9]+/([0-9]+) "),
         fields={
             "duration_s": number(rf"train_step_timing in s: ({NUMBER})"),
             "loss": number(rf"reduced_train_loss: ({NUMBER})"),
@@ -76,6 +86,15 @@ NEMO = Grammar(
             more=_timer,
         ),
         Rule("Scheduled async checkpoint save", Event.SAVE_STAGED),
+        Rule(
+            " finalized successfully", Event.ALIVE, r"step (?P<done>\d{1,15}) ", more=_step_before
+        ),
+        Rule(
+            "Validation: iteration",
+            Event.WORK_END,
+            r"(?<!checking )Validation: iteration (\d+)/\1\b",
+            "evaluation",
+        ),
         Rule(
             "Successfully saved checkpoint from iteration",
             Event.SAVE_END,
@@ -125,9 +144,14 @@ OLMO = Grammar(
             rf" to (?P<folder>\S+)/step(?!0\b){STEP}",
             more=_folder,
         ),
+        Rule("heckpoint saved to ", Event.ALIVE, r" to (?P<folder>\S+)/step0\b", more=_folder),
         Rule("Checkpoint saved", Event.SAVE_END, r"Checkpoint saved\s*$"),
         Rule(" saved successfully", Event.SAVE_END, rf"Checkpoint for step {STEP}"),
         Rule("Running evaluation for ", Event.WORK_END, name="evaluation"),
+        Rule(
+            " evals in ", Event.WORK_END, rf"Finished .* evals in {SECONDS} seconds", "evaluation"
+        ),
+        Rule(" evals...", Event.WORK_START, r"Running .* evals", "evaluation"),
         Rule("Run canceled", Event.END, name=Ending.CLEAN_EXIT),
         Rule("Training complete", Event.END, r"Training complete\s*$", Ending.COMPLETED),
     ),
@@ -137,8 +161,8 @@ MAXTEXT = Grammar(
     name="maxtext",
     banners=("System Information: Jax Version",),
     steps=StepLines(
-        literals=("completed step: ",),
-        pattern=r"completed step: ([0-9]+), seconds: ",
+        literals=("completed step: ", "deactivation step: "),
+        pattern=r"completed (?:profiler \S+ )?step: ([0-9]+), (?:seconds|total_weights): ",
         fields={
             "duration_s": number(rf", seconds: ({NUMBER}),"),
             "loss": number(rf", loss: ({NUMBER})"),
@@ -158,8 +182,21 @@ MAXTEXT = Grammar(
         Rule("Num_devices: ", Event.SETTING, r"devices: (?P<value>\d+),", Setting.ACCELERATORS),
         Rule("restoring from this run's directory", Event.RESTORE_START, rf"step\s+{STEP}"),
         Rule("No existing checkpoints found", Event.FRESH_START),
-        Rule("Started an asynchronous checkpoint save", Event.SAVE_START, rf"step {STEP}"),
+        Rule("to finish before starting checkpoint", Event.SAVE_START, rf"for step {STEP}"),
+        # Nothing says when a background save is on disk, so it counts once it is staged.
+        Rule("Started an asynchronous checkpoint save", Event.SAVE_END, rf"step {STEP}"),
         Rule("aved a checkpoint at step", Event.SAVE_END, rf"step {STEP}"),
-        Rule("Starting eval after train step", Event.WORK_END, rf"step {STEP}", "evaluation"),
+        Rule("Completed eval after train step", Event.WORK_END, name="evaluation"),
+        Rule("verage loss after step", Event.WORK_END, name="evaluation"),
+        *(
+            Rule("Training stopped: ", Event.END, f"stopped: (?:{why})", ending)
+            for why, ending in (
+                ("Job is preempted|Job received termination", Ending.PREEMPTED),
+                ("Target loss", Ending.COMPLETED),
+                ("You may have run out", Ending.CLEAN_EXIT),
+                ("Checkpointing failed|`next", Ending.CRASHED),
+            )
+        ),
+        Rule("Aborting training due to", Event.END, name=Ending.CRASHED),
     ),
 )

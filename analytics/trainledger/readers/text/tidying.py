@@ -81,7 +81,8 @@ def _overruled_ends(marks: list[Mark], steps: Steps, relaunched: bool) -> list[M
         ends = [mark for mark in ends if mark.name != Ending.CRASHED or _came_first(mark, killed)]
     firm = [mark for mark in ends if mark.hint not in _LOOSE]
     if firm and firm[0].name == Ending.CLEAN_EXIT:  # Some say "complete" even when stopped early.
-        firm = [mark for mark in firm if mark.name != Ending.COMPLETED]
+        for mark in firm:
+            mark.name = Ending.CLEAN_EXIT if mark.name == Ending.COMPLETED else mark.name
     elif done := [mark for mark in ends if mark.name == Ending.COMPLETED]:
         firm += done
     bad = [mark for mark in ends if mark.name not in _GOOD_ENDS]
