@@ -39,6 +39,10 @@ def test_each_kind_of_kernel_log_gives_the_server_and_the_time(tmp_path, style):
         "2026-03-02T09:00:00+0100 gpu007 kernel: ",
         "Mon 2026-03-02 08:00:00 UTC gpu007 kernel: ",
         "1772438400.000000 gpu007 kernel: ",
+        "/var/log/kern.log.1:2026-03-02T08:00:00Z gpu007 kernel: ",
+        "kern.log:1204:2026-03-02T08:00:00Z gpu007 kernel: ",
+        "2026-03-02T08:00:00Z\xa0gpu007\xa0kernel: ",
+        "gpu007: \x1b[32m[Mon Mar  2 08:00:00 2026] \x1b[0m",
     ],
 )
 def test_other_spellings(tmp_path, line):
@@ -68,6 +72,29 @@ def test_uptime_is_no_date_but_tells_faults_apart(tmp_path):
     assert found.faults.select("node", "time").rows() == [(None, None)] * 2
     assert "--host" in " ".join(found.sources[0].warnings)
     assert read(path, host="gpu9")["signals"]["host"].to_list() == ["gpu9"] * 3
+
+
+def test_a_month_in_the_servers_language(tmp_path):
+    (tmp_path / "messages").write_text(f"Mär 02 08:00:00 gpu007 kernel: {LOST}\n", "utf-8")
+    assert read(tmp_path)["signals"].select("host", "clock").rows() == [("gpu007", "yearless")]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        json.dumps,
+        lambda entries: "\n".join(json.dumps(entry, indent=8) for entry in entries),
+        lambda entries: "// gpu007\n" + ",\n".join(map(json.dumps, entries)),
+    ],
+    ids=["list", "json-pretty", "annotated"],
+)
+def test_a_journal_in_another_shape_is_no_table_of_faults(tmp_path, saved):
+    entry = {"__REALTIME_TIMESTAMP": str(int(T * 1e6)), "_HOSTNAME": "gpu007"}
+    texts = ("usb 1-1: new device", LOST, "usb 1-2: new device")
+    (tmp_path / "journal").write_text(saved([entry | {"MESSAGE": text} for text in texts]))
+    reading = read(tmp_path)
+    assert reading["signals"].select("signature", "time").rows() == [("xid-79", T)]
+    assert (reading["faults"].height, reading.source.lines > 0) == (0, True)
 
 
 def test_a_damaged_journal_line_is_counted(tmp_path):

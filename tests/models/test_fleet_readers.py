@@ -61,3 +61,38 @@ def test_telemetry_without_a_usable_metric_says_what_to_export(read):
     )
     assert reading.source.format is None
     assert "DCGM_FI_DEV_GPU_TEMP" in reading.source.warnings[0]
+
+
+def test_labels_that_look_alike_are_one_batch(read):
+    reading = read("```\nnode,batch\na,Süd B\nb,Su\u0308d\xa0B\nc,Süd  B\n```\n")
+    assert reading["servers"]["batch"].to_list() == ["Süd B"] * 3
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "expected"),
+    [
+        ("temp", ["61 °C", "63 C"], [61, 63]),
+        ("temperature (F)", ["140", "149"], [60, 65]),
+        ("DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", ["1.100", "1.105"], [0, 5]),
+    ],
+)
+def test_telemetry_as_a_spreadsheet_spells_it(read, column, cells, expected):
+    rows = "".join(f"2026-03-02 0{hour}:00,a,{cell}\n" for hour, cell in enumerate(cells))
+    values = read(f"time,host,{column}\n{rows}")["telemetry"]["value"]
+    assert values.to_list() == pytest.approx(expected)
+
+
+def test_an_unreadable_value_beside_a_sound_one_is_pointed_out(read):
+    reading = read("time,host,temp,flaps\n2026-03-02,a,about 60,1\n2026-03-03,a,61,0\n")
+    assert "'about 60' on line 2" in reading.source.warnings[0]
+
+
+def test_nvidia_smis_readings_are_of_the_server_that_the_file_is_named_for(tmp_path):
+    (tmp_path / "gpu007.csv").write_text(
+        "timestamp, index, temperature.gpu, ecc.errors.corrected.volatile.total\n"
+        "2026/03/14 08:00:00.123, 0, 61, 0\n2026/03/14 09:00:00.123, 0, 63, 4\n"
+    )
+    (reading,) = read_paths([tmp_path])
+    assert set(reading["telemetry"]["node"]) == {"gpu007"}
+    assert totals(reading, "temperature_c") == [61, 63]
+    assert totals(reading, "corrected_errors") == [0, 4]

@@ -40,11 +40,16 @@ def _score(file: Input) -> int:
     return 70 if sample and _columns(sample.columns) else 0
 
 
+def _label(cells: pl.Series) -> pl.Series:
+    """Labels that look alike are one rack or batch, however their spaces and accents are stored."""
+    return cells.str.normalize("NFC").str.replace_all(r"\s+", " ")
+
+
 def _read(file: Input) -> Parsed | None:
     loaded = load(file)
     if not loaded or not (columns := _columns(loaded.columns)):
         return None
-    texts = {name: loaded.text(column) for name, column in columns.items()}
+    texts = {name: _label(loaded.text(column)) for name, column in columns.items()}
     rows = pl.DataFrame({"line": loaded.line, **texts})
     if "installed" in columns:
         rows = rows.hstack(loaded.times([columns["installed"]], file.options)[0])
@@ -53,7 +58,7 @@ def _read(file: Input) -> Parsed | None:
                 f"{counted(unread, 'date')} in {columns['installed']!r} could not be read, so "
                 "those servers' ages are unknown. Write them like 2026-03-02."
             )
-    named = rows.drop_nulls("node")
+    named = rows.filter(pl.col("node").str.contains(r"\w"))
     if named.is_empty():
         return None
     servers = named

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from itertools import islice
 
 import polars as pl
@@ -9,16 +10,18 @@ import polars as pl
 from trainledger import signatures
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
+from trainledger.readers.documents import Document, is_json
 from trainledger.readers.file_names import server_in
 from trainledger.readers.stamps import Stamps, with_years
-from trainledger.readers.text.finder import find_lines
+from trainledger.readers.text.finder import Lines, find_lines
 from trainledger.records import CLOCK, Clock, table
 
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
 _ISO = rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[T ]{_CLOCK}(?:Z|[+-][0-9]{{2}}:?[0-9]{{2}})?"
 _UPTIME = r"\[ *[0-9]+\.[0-9]{6}\]"
+_MONTH = r"[^\W\d_]{3,5}\.?"
 _STAMP = (
-    rf"(?:(?:[A-Z][a-z]{{2}} )?{_ISO}(?: [A-Z]{{3,4}})?|[A-Za-z]{{3}} +[0-9]{{1,2}} {_CLOCK}"
+    rf"(?:(?:[A-Z][a-z]{{2}} )?{_ISO}(?: [A-Z]{{3,4}})?|{_MONTH} +[0-9]{{1,2}} {_CLOCK}"
     rf"|[0-9]{{10}}\.[0-9]{{6}}|{_UPTIME})"
 )
 _NAME = r"[0-9A-Za-z][0-9A-Za-z_.-]*"
@@ -31,21 +34,41 @@ _DMESG = (
 )
 _FANNED_OUT = rf"^({_NAME}): +(?:{_DMESG}|{_STAMP} )"
 """`pdsh` and `clush` put the server's name in front."""
+_GREPPED = r"^[\w./-]*[A-Za-z][\w./-]*:(?:[0-9]+:)?([\[<\w])"
+"""`grep` puts the file's name in front, and perhaps the line's number."""
 _PLOG = r"^\[[A-Z]+\] [A-Z]+\([0-9]+,[^)]*\):[0-9-]{11}[0-9:]{8}"
 _SHAPES = re.compile(f"{_SYSLOG}|{_RFC_5424}|^(?:{_NAME}: +)?{_DMESG}|{_PLOG}|^NVRM: ")
 _TRAINING = re.compile(r"(?i)\b(?:loss|iteration|step)\b[ :=]+[0-9]")
 _LEVELS = ("INFO", "DEBUG", "WARN", "WARNING", "ERROR", "CRITICAL", "FATAL", "stdout", "stderr")
+_ONE_ENTRY = re.compile(r'(?m)^\{.*"__REALTIME_TIMESTAMP".*\},? *$')
 _WIDEST = 500
+_BATCH = 50_000
 
 
 def _is_journal(file: Input) -> bool:
-    return file.sample.lstrip().startswith("{") and '"__REALTIME_TIMESTAMP"' in file.sample
+    return is_json(file.sample) and '"__REALTIME_TIMESTAMP"' in file.sample
+
+
+def _first_lines(file: Input) -> list[str]:
+    return Lines(_spaced("\n".join(file.sample.split("\n", 200)[:200]).encode())).texts()
+
+
+def _spaced(text: bytes) -> bytes:
+    """Text that was copied from a web page has no-break spaces."""
+    return text.replace(b"\xc2\xa0", b" ") if b"\xc2" in text else text
+
+
+def _is_grepped(lines: list[str]) -> bool:
+    first = next(filter(str.strip, lines), "")
+    return bool(re.match(_GREPPED, first) and not _SHAPES.match(first))
 
 
 def _score(file: Input) -> int:
     if _is_journal(file):
         return 90
-    lines = [line for line in file.sample.split("\n", 200)[:200] if line.strip()]
+    lines = [line for line in _first_lines(file) if line.strip()]
+    if _is_grepped(lines):
+        lines = [re.sub(_GREPPED, r"\1", line) for line in lines]
     # Continued messages are indented, and journalctl marks boots with dashes.
     lines = [line for line in lines if not line.startswith((" ", "\t", "-- "))]
     others = (line for line in lines if not (m := _SHAPES.match(line)) or m[1] in _LEVELS)
@@ -56,8 +79,11 @@ def _score(file: Input) -> int:
 
 def _read(file: Input) -> Parsed:
     journal, stamps = _is_journal(file), Stamps(file.options.date_order)
+    grepped = not journal and _is_grepped(_first_lines(file))
     parts, lines, rejected = [], 0, 0
-    for found, lines in find_lines(file.chunks(), signatures.literals()):  # noqa: B007
+    for found, lines in _suspect_lines(file, journal):  # noqa: B007
+        if grepped:
+            found = found.with_columns(pl.col("text").str.replace(_GREPPED, "$1"))
         rows = _journal_rows(found) if journal else _text_rows(found, stamps)
         rejected += found.height - rows.height
         classified = signatures.classify(rows["text"])
@@ -81,6 +107,19 @@ def _read(file: Input) -> Parsed:
     )
 
 
+def _suspect_lines(file: Input, journal: bool) -> Iterator[tuple[pl.DataFrame, int]]:
+    """As `find_lines`, with each of a journal's entries on one line."""
+    if not journal or _ONE_ENTRY.search(file.sample):
+        yield from find_lines(map(_spaced, file.chunks()), signatures.literals())
+        return
+    document = Document(file)
+    entries = ((line, json.dumps(entry)) for line, entry in document)
+    while batch := list(islice(entries, _BATCH)):
+        frame = pl.DataFrame(batch, {"line": pl.UInt32, "text": pl.String}, orient="row")
+        yield frame.filter(pl.col("text").str.contains_any(list(signatures.literals()))), 0
+    yield pl.DataFrame(schema={"line": pl.UInt32, "text": pl.String}), document.lines
+
+
 def _text_rows(found: pl.DataFrame, stamps: Stamps) -> pl.DataFrame:
     text = pl.col("text")
     names = (text.str.extract(shape, 1) for shape in (_SYSLOG, _RFC_5424, _FANNED_OUT))
@@ -94,7 +133,7 @@ def _journal_rows(found: pl.DataFrame) -> pl.DataFrame:
     rows = []
     for line, text in found.iter_rows():
         try:
-            entry = json.loads(text)
+            entry = json.loads(text.rstrip(", "))
             message, micros = entry["MESSAGE"], int(entry["__REALTIME_TIMESTAMP"])
             rows.append((line, " ".join(message.split()), entry.get("_HOSTNAME"), micros / 1e6))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

@@ -4,14 +4,17 @@ Records are hourly and per server: its hottest device's mean temperature, and th
 that were new in the hour.
 """
 
+import re
+from dataclasses import replace
 from functools import cache
 
 import polars as pl
 
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
+from trainledger.readers.file_names import server_in
 from trainledger.readers.formats.inventory import NODE
-from trainledger.readers.tabular import load, match, peek
+from trainledger.readers.tabular import cells, load, match, peek
 from trainledger.readers.tabular.table import Table
 from trainledger.records import table
 from trainledger.units import HOUR, counted
@@ -19,7 +22,7 @@ from trainledger.units import HOUR, counted
 _METRICS = {
     "temperature_c": (
         *("temperature", "temperature c", "temp", "temp c", "tmptr"),
-        *("*gpu temp", "*gpu temperature"),
+        *("*gpu temp", "*gpu temperature", "temp f", "temperature f"),
     ),
     "corrected_errors": ("*sbe vol", "*sbe", "*corrected", "*correctable", "*single bit"),
     "link_flaps": ("*flaps", "*flap", "*link downed", "*link down", "*nvlink recovery"),
@@ -32,7 +35,9 @@ _KEYS = {
     "value": ("value",),
 }
 _FAULT_TABLE = {"cause": ("cause", "reason", "*fault", "*failure", "*event")}
-_COUNTER = r"(?i)total|dcgm|downed|cumulative"
+_STEP_TABLE = {"step": ("*step", "*iteration", "*iter", "*loss")}
+_FAHRENHEIT = re.compile(r"(?i)(?:[\W_]f|fahrenheit)\W*$")
+_COUNTER = re.compile(r"(?i)total|dcgm|downed|cumulative")
 _VALUE = pl.col("value")
 
 
@@ -41,10 +46,18 @@ def _meaning(name: str) -> str | None:
     return next(iter(match([name], _METRICS)), None)
 
 
-def _layout(sample: Table) -> tuple[dict[str, str], dict[str, str]] | None:
+def _host(file: Input) -> str | None:
+    return file.options.host or server_in(file.path)
+
+
+def _layout(file: Input) -> tuple[dict[str, str], dict[str, str]] | None:
     """The key columns, and the metrics' columns; no metrics' in a table of names and values."""
+    if not (sample := peek(file)):
+        return None
     keys, metrics = match(sample.columns, _KEYS), match(sample.columns, _METRICS)
-    if "node" not in keys or match(sample.columns, _FAULT_TABLE):
+    # nvidia-smi names no server. A trainer's metrics may hold a temperature too.
+    one_servers = "time" in keys and _host(file) and not match(sample.columns, _STEP_TABLE)
+    if not ("node" in keys or one_servers) or match(sample.columns, _FAULT_TABLE):
         return None
     if "metric" in keys and "value" in keys:
         names = sample.text(keys["metric"]).drop_nulls().unique()
@@ -54,8 +67,7 @@ def _layout(sample: Table) -> tuple[dict[str, str], dict[str, str]] | None:
 
 
 def _score(file: Input) -> int:
-    sample = peek(file)
-    return 75 if sample and _layout(sample) else 0
+    return 75 if _layout(file) else 0
 
 
 def _hourly(metric: str, name: str, rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
@@ -67,7 +79,7 @@ def _hourly(metric: str, name: str, rows: pl.DataFrame, notes: list[str]) -> pl.
     rows = rows.unique([*device, "time", "value"]).sort("time", "line")
     rows = rows.with_columns(rise=_VALUE.diff().over(device))
     rises, falls = (rows["rise"] > 0).sum(), (rows["rise"] < 0).sum()
-    stated = pl.Series([name]).str.contains(_COUNTER).item()
+    stated = _COUNTER.search(name)
     if rows["rise"].is_not_null().any() and (stated or rises > 4 * falls):
         if not stated:
             notes.append(f"{name!r} hardly ever falls, so it was read as a running total.")
@@ -84,31 +96,42 @@ def _sound(metric: str) -> pl.Expr:
     return _VALUE.is_between(0, 2**31 - 17)
 
 
+def _values(source: Table, column: str, metric: str, name: str) -> pl.Series:
+    """Degrees Celsius, or counts, in which `1.105` is over a thousand."""
+    spelt, is_temperature = source.cells[column], metric == "temperature_c"
+    if is_temperature and spelt.dtype == pl.String:
+        spelt = spelt.str.strip_chars_end("°C℃ ")
+    whole = not is_temperature and bool(_COUNTER.search(name))
+    found = cells.numbers(spelt, whole=whole, decimal_comma=source.decimal_comma)
+    source.note_unread(column, found)
+    return (found - 32) / 1.8 if is_temperature and _FAHRENHEIT.search(name) else found
+
+
 def _read(file: Input) -> Parsed | None:
-    sample = peek(file)
-    if not sample or not (layout := _layout(sample)):
+    if not (layout := _layout(file)):
         return None
     keys, metrics = layout
     if not (loaded := load(file, [*keys.values(), *metrics.values()])):
         return None
-    rows = table(
-        "telemetry", pl.DataFrame({"line": loaded.line, "node": loaded.text(keys["node"])})
-    )
+    node = loaded.text(keys["node"]) if "node" in keys else pl.lit(_host(file))
+    rows = table("telemetry", loaded.line.to_frame("line").with_columns(node=node))
     rows = rows.with_columns(device=loaded.text(keys["device"]) if "device" in keys else 0)
     usable = pl.col("node").is_not_null()
     if "time" in keys:
         rows = rows.with_columns(loaded.times([keys["time"]], file.options)[0])
         usable &= pl.col("time").is_not_null()
     series = {
-        m: (name, rows.with_columns(value=loaded.numbers(name))) for m, name in metrics.items()
+        metric: (name, rows.with_columns(value=_values(loaded, name, metric, name)))
+        for metric, name in metrics.items()
     }
     if not metrics:
-        names, rows = (
-            loaded.text(keys["metric"]),
-            rows.with_columns(value=loaded.numbers(keys["value"])),
-        )
+        names = loaded.text(keys["metric"])
         for metric, name in match(names.drop_nulls().unique().sort(), _METRICS).items():
-            series[metric] = name, rows.filter(names == name)
+            own = names.str.to_lowercase() == name.lower()
+            column = {keys["value"]: loaded.cells[keys["value"]].filter(own)}
+            part = replace(loaded, cells=column, line=loaded.line.filter(own))
+            values = _values(part, keys["value"], metric, name)
+            series[metric] = name, rows.filter(own).with_columns(value=values)
     parts, offered, taken = [], [], []
     for metric, (name, values) in series.items():
         sound = values.filter(usable & _sound(metric))
