@@ -11,7 +11,8 @@ from benchmarks.harness import measure, report
 from trainledger.whatif.fabric import sharing
 from trainledger.whatif.fabric.completion import EFFORT, Completion, Model, evaluate
 from trainledger.whatif.fabric.scenario import Scenario, one_leaf
-from trainledger.whatif.fabric.topology import Fabric, Fault
+from trainledger.whatif.fabric.topology import Fabric
+from trainledger.whatif.fabric.wiring import Fault
 
 PACKET_RUNS = Path(__file__).with_name("htsim-runs.toml")
 MODES = {

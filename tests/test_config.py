@@ -16,7 +16,7 @@ class Site:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(config.Checked):
     wait_s: config.NonNegative = 60.0
     interval_s: config.Positive | Literal["best"] = "best"
     budget: config.Positive | None = None
@@ -24,7 +24,7 @@ class Plan:
     sites: tuple[Site, ...] = ()
 
     def __post_init__(self):
-        config.check(self)
+        super().__post_init__()
 
 
 def test_a_file_is_laid_over_the_defaults_and_survives_a_round_trip():

@@ -169,7 +169,7 @@ def fields(hint, path):
 
 def files():
     schemas = {"simulate": strategies.Scenario, "network": fabric.Scenario, "plan": Job}
-    for name, schema in (schemas | {"sign-in": Team, "signatures": signatures.Signature}).items():
+    for name, schema in (schemas | {"sign-in": Team, "signatures": signatures.Entry}).items():
         yield from fields(schema, name)
 
 

@@ -1,9 +1,9 @@
-"""Scenario files: TOML to frozen dataclasses and back, with errors that name the field.
+"""Scenarios and catalogues: TOML to frozen dataclasses and back, with errors that name the field.
 
 A dataclass is the schema. Fields may be `bool`, `int`, `float`, `str`, a `Literal`, a union of
 those, `tuple[X, ...]`, `Mapping[str, X]` or another dataclass (a table). A field whose name ends
 in `_s` also takes a duration such as `"5m"`. Bounds are written `Annotated[float, Range(...)]`,
-and hold wherever the value came from if `__post_init__` calls `check`.
+and hold wherever the value came from if the dataclass is `Checked`.
 """
 
 import codecs
@@ -20,11 +20,12 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import tomli_w
 
-from trainledger.errors import InputError
+from trainledger.errors import InputError, about
+from trainledger.locations import DATA_DIR
 from trainledger.units import parse_duration
 
 VERSION = 1
-"""Of the scenario format. A file without a `version` is taken to be of this one."""
+"""Of these formats. A file without a `version` is taken to be of this one."""
 MAX_BYTES = 1_000_000
 
 T = TypeVar("T")
@@ -59,6 +60,14 @@ Share = Annotated[float, Range(at_least=0, at_most=1)]
 Count = Annotated[int, Range(at_least=1)]
 
 
+class Checked:
+    """A dataclass that raises `InputError`, naming the field, unless each fits its annotation."""
+
+    def __post_init__(self) -> None:
+        for name, hint in _hints(type(self)).items():
+            _convert(hint, getattr(self, name), name)
+
+
 def load(schema: type[T], path: Path, base: T | None = None) -> T:
     """The file at `path` as a `schema`. What it leaves out comes from `base`, else the defaults."""
     return loads(schema, read(path), str(path), base)
@@ -75,16 +84,15 @@ def read(path: Path) -> bytes:
 
 def loads(schema: type[T], content: str | bytes, name: str, base: T | None = None) -> T:
     """As `load`, for text or an upload. `name` stands for the file in errors."""
-    try:
-        table = parse(content)
-        if (version := table.pop("version", VERSION)) != VERSION:
-            raise InputError(
-                f"version: this release reads version {VERSION}, not {version!r}. "
-                "Upgrade Trainledger, or save the scenario again."
-            )
+    with about(name):
+        if not (table := parse(content)):
+            raise InputError("this sets nothing. Write lines like name = value.")
         return build(schema, table, base)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+
+
+def shipped(name: str) -> dict[str, Any]:
+    """A catalogue in `data/`."""
+    return parse((DATA_DIR / name).read_bytes())
 
 
 def dumps(instance: Any) -> str:
@@ -112,16 +120,10 @@ def build(schema: type[T], table: Mapping[str, Any], base: T | None = None, at: 
         raise InputError(f"{at}{error}") from None
 
 
-def check(instance: Any) -> None:
-    """Raises `InputError`, starting with the field's name, unless each fits its annotation."""
-    for name, hint in _hints(type(instance)).items():
-        _convert(hint, getattr(instance, name), name)
-
-
 def parse(content: str | bytes) -> dict[str, Any]:
-    """TOML as people save it, as nested mappings."""
+    """TOML as people save it, as nested mappings without its `version`."""
     if len(content) > MAX_BYTES:
-        raise InputError("this is over 1 MB, too large for a scenario. Give a TOML file.")
+        raise InputError("this is over 1 MB, too large for settings. Give a TOML file.")
     if isinstance(content, bytes):
         raw, wide = content, content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
@@ -132,8 +134,10 @@ def parse(content: str | bytes) -> dict[str, Any]:
         table = tomllib.loads("\n".join(content.removeprefix("\ufeff").splitlines()))
     except (ValueError, RecursionError) as error:
         raise InputError(f"this is not TOML: {error}. Write lines like name = value.") from None
-    if not table:
-        raise InputError("this sets nothing. Write lines like name = value.")
+    if (version := table.pop("version", VERSION)) != VERSION:
+        raise InputError(
+            f"version: this release reads version {VERSION}, not {version!r}. Upgrade Trainledger."
+        )
     return table
 
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache
 
 import polars as pl
@@ -24,7 +23,11 @@ _NO_HOSTS = {"", "none", "none assigned", "(null)", "n/a"}
 def canonical(name: str) -> str:
     """Lower case and without a domain; an address stays whole."""
     lower = name.strip().lower()
-    return lower if re.search(_ADDRESS, lower) else lower.partition(".")[0]
+    return lower if is_address(lower) else lower.partition(".")[0]
+
+
+def is_address(name: str) -> bool:
+    return re.search(_ADDRESS, name) is not None
 
 
 def canonical_column(names: pl.Expr) -> pl.Expr:
@@ -51,6 +54,14 @@ def expand(expression: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for term in terms for name in _names(term)))
 
 
+def named_in(expression: str) -> tuple[str, ...]:
+    """As `expand`, for text from a log: what cannot be read names nobody."""
+    try:
+        return expand(expression)
+    except InputError:
+        return ()
+
+
 def compress(names: Iterable[str]) -> str:
     """The shortest usual host list for `names`, sorted."""
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
@@ -70,8 +81,7 @@ def distinct(expressions: pl.Series) -> set[str]:
     found = set(_simple_names(lists.filter(simple)))
     for expression in lists.filter(~simple):
         _check_fleet(len(found))
-        with suppress(InputError):
-            found.update(expand(expression))
+        found.update(named_in(expression))
     return set(map(canonical, found))
 
 
@@ -135,18 +145,11 @@ def counts(expressions: pl.Series) -> pl.Series:
         .group_by("list")
         .agg(count=pl.when(span.min().fill_null(0) >= 0).then((span.fill_null(0) + 1).sum()))
     )
-    others = [(one, _count_or_none(one)) for one in lists.filter(~simple)["list"]]
+    others = [(one, len(named_in(one))) for one in lists.filter(~simple)["list"]]
     known = pl.concat([summed, pl.DataFrame(others, summed.schema, orient="row")])
     known = known.filter(pl.col("count").is_between(1, limits.HOST_LIST_NAMES))
     joined = expressions.to_frame("list").join(known, on="list", how="left", maintain_order="left")
     return joined["count"].cast(pl.Int32)
-
-
-def _count_or_none(expression: str) -> int | None:
-    try:
-        return len(expand(expression))
-    except InputError:
-        return None
 
 
 def _ranges(body: str) -> list[tuple[range, int]]:

@@ -7,7 +7,6 @@ first, and replaces entries with the same id. The first entry that matches a lin
 import functools
 import hashlib
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +14,9 @@ from typing import Any
 
 import polars as pl
 
-from trainledger.errors import InputError
-from trainledger.locations import DATA_DIR, config_dir
+from trainledger import config
+from trainledger.errors import InputError, about
+from trainledger.locations import config_dir
 from trainledger.records import CATEGORIES
 
 ROLES = ("cause", "hint", "ending", "symptom", "warning")
@@ -24,11 +24,8 @@ ACTIONS = ("retry", "reset", "drain", "repair", "fix the code", "roll back")
 SERVER_CATEGORIES = ("hardware", "network")
 """The categories whose incidents name a server."""
 
-_VERSION = 1
 _SHORTEST_LITERAL = 3
 _FEW_LINES, _SHORT_LINE = 300, 1500
-_REQUIRED = ("literals", "category", "cause", "test")
-_OPTIONAL = ("pattern", "role", "action", "component")
 _PLACEHOLDERS = {
     "{host}": r"(?P<host>[0-9A-Za-z](?:[0-9A-Za-z_.,-]|\[[0-9,-]+\])*[0-9A-Za-z]?)",
     "{job}": r"(?P<job_id>[0-9]+(?:_[0-9]+)?)",
@@ -61,6 +58,35 @@ class Signature:
     def is_fault(self) -> bool:
         """Whether a line of this kind shows that one server's hardware or network failed."""
         return self.role == "cause" and self.category in SERVER_CATEGORIES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A signature as a file gives it."""
+
+    literals: tuple[str, ...]
+    category: str
+    cause: str
+    test: str
+    pattern: str = ""
+    role: str = "cause"
+    action: str | None = None
+    component: str | None = None
+
+    def __post_init__(self) -> None:
+        short = (len(word) < _SHORTEST_LITERAL or "\n" in word for word in self.literals)
+        if not self.literals or any(short):
+            raise InputError(
+                f"literals: give one-line strings of {_SHORTEST_LITERAL} characters or more, such "
+                'as ["PSU failed"].'
+            )
+        for name, allowed in (("category", CATEGORIES), ("role", ROLES), ("action", ACTIONS)):
+            if getattr(self, name) not in (*allowed, None):
+                raise InputError(f"{name}: give one of {', '.join(allowed)}.")
+
+
+def usual_action(category: str) -> str:
+    return "drain" if category in SERVER_CATEGORIES else "retry"
 
 
 def catalogue() -> Mapping[str, Signature]:
@@ -166,69 +192,40 @@ def _literals(path: Path, content: bytes) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4)
 def _load(path: Path, content: bytes) -> Mapping[str, Signature]:
-    built_in = DATA_DIR / "signatures.toml"
-    own = _parse(path, content)
-    for entry in own.values():
-        _check(path, entry)
-    rest = _parse(built_in, built_in.read_bytes())
+    with about(path):
+        own = _signatures(config.parse(content))
+        for entry in own.values():
+            _check(entry)
+    rest = _signatures(config.shipped("signatures.toml"))
     return own | {key: entry for key, entry in rest.items() if key not in own}
 
 
-def _parse(path: Path, content: bytes) -> dict[str, Signature]:
-    try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}. Fix or remove it.") from None
-    if document.pop("version", _VERSION) != _VERSION:
-        raise InputError(f"{path}: this Trainledger reads `version = {_VERSION}` only.")
-    return {key: _entry(f"{path}: [{key}]", key, fields) for key, fields in document.items()}
+def _signatures(tables: Mapping[str, Any]) -> dict[str, Signature]:
+    found = {}
+    for key, table in tables.items():
+        if not isinstance(table, dict):
+            raise InputError(f"{key}: put this under a heading such as [my-signature].")
+        entry = config.build(Entry, table, at=f"{key}.")
+        pattern = entry.pattern
+        for placeholder, expansion in _PLACEHOLDERS.items():
+            pattern = pattern.replace(placeholder, expansion)
+        action = entry.action or usual_action(entry.category)
+        fields: dict[str, Any] = vars(entry) | {"pattern": pattern, "action": action}
+        found[key] = Signature(id=key, **fields)
+    return found
 
 
-def _entry(where: str, key: str, fields: Any) -> Signature:
-    if not isinstance(fields, dict):
-        raise InputError(f"{where} is not a table. Start each signature with [its-id].")
-    for name in _REQUIRED:
-        if name not in fields:
-            raise InputError(f"{where} lacks `{name}`. It needs {', '.join(_REQUIRED)}.")
-    for name, value in fields.items():
-        if name not in _REQUIRED + _OPTIONAL:
-            raise InputError(f"{where}: `{name}` is none of {', '.join(_REQUIRED + _OPTIONAL)}.")
-        if name != "literals" and not isinstance(value, str):
-            raise InputError(f"{where}: `{name}` must be text in quotes.")
-    words = fields["literals"]
-    if not (isinstance(words, list) and words and all(map(_is_literal, words))):
-        raise InputError(
-            f"{where}: `literals` must be a list of one-line strings of {_SHORTEST_LITERAL} "
-            'characters or more, such as ["PSU failed"].'
-        )
-    usual_action = "drain" if fields["category"] in SERVER_CATEGORIES else "retry"
-    defaults = {"pattern": "", "role": "cause", "action": usual_action, "component": None}
-    given: dict[str, Any] = defaults | fields
-    for name, allowed in (("category", CATEGORIES), ("role", ROLES), ("action", ACTIONS)):
-        if given[name] not in allowed:
-            raise InputError(f"{where}: `{name}` must be one of {', '.join(allowed)}.")
-    for placeholder, expansion in _PLACEHOLDERS.items():
-        given["pattern"] = given["pattern"].replace(placeholder, expansion)
-    given["literals"] = tuple(words)
-    return Signature(id=key, **given)
-
-
-def _is_literal(word: object) -> bool:
-    return isinstance(word, str) and len(word) >= _SHORTEST_LITERAL and "\n" not in word
-
-
-def _check(path: Path, entry: Signature) -> None:
+def _check(entry: Signature) -> None:
     """Refuses an entry whose pattern is invalid or misses its own test line."""
-    where = f"{path}: [{entry.id}]"
     try:
         matched = _classify(pl.Series([entry.test]), {entry.id: entry})["signature"][0]
     except pl.exceptions.PolarsError:
         raise InputError(
-            f"{where}: `pattern` is not a valid regular expression. Check its brackets; "
+            f"{entry.id}.pattern: this is not a valid regular expression. Check its brackets; "
             "look-around and back-references are not available."
         ) from None
     if matched is None:
         raise InputError(
-            f"{where} does not match its own `test` line, which must hold one of `literals` "
+            f"{entry.id} does not match its own `test` line, which must hold one of `literals` "
             "(case counts) and match `pattern`."
         )

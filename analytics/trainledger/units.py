@@ -9,9 +9,10 @@ from trainledger.errors import InputError
 MINUTE = 60.0
 HOUR = 3600.0
 DAY = 86400.0
+YEAR = 365 * DAY
 UNKNOWN = "unknown"
 
-_UNITS = {"ms": 0.001, "s": 1.0, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "y": 365 * DAY}
+_UNITS = {"ms": 0.001, "s": 1.0, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "y": YEAR}
 _DURATION = re.compile(r"\s*(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z]+)\s*")
 
 

@@ -14,7 +14,8 @@ from trainledger.views import wiring
 from trainledger.whatif.fabric.completion import Model
 from trainledger.whatif.fabric.paths import Links, PartitionedError
 from trainledger.whatif.fabric.scenario import NAMES, TRANSPORTS, Scenario, Transport
-from trainledger.whatif.fabric.topology import Fault, Floats
+from trainledger.whatif.fabric.topology import Floats
+from trainledger.whatif.fabric.wiring import Fault
 
 _STATES = {"dead": "Dead", "slow": "Quarter speed", "flapping": "Flapping"}
 _NUMBERS = ("at", "port", "speed", "down_s", "every_s")

@@ -16,6 +16,7 @@ from trainledger.views.layout_words import FIGURES, amount, seconds
 from trainledger.whatif.layout import job as jobs
 from trainledger.whatif.layout import runs, shapes
 from trainledger.whatif.layout.hardware import TRAFFIC, accelerators
+from trainledger.whatif.layout.hugging_face import from_hugging_face
 from trainledger.whatif.layout.job import RECOMPUTE, Job, Preset
 from trainledger.whatif.strategies.scenario import Scenario
 
@@ -207,7 +208,7 @@ def edited(begun: Start) -> tuple[Job, runs.Calibration | None]:
         if saved:
             job = jobs.loads(saved.getvalue(), saved.name, job)
         if shape:
-            job = replace(job, model=shapes.from_hugging_face(shape.getvalue(), shape.name))
+            job = replace(job, model=from_hugging_face(shape.getvalue(), shape.name))
     except InputError as error:
         faults.append(error)
     with tabs[0]:

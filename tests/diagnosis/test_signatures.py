@@ -50,9 +50,10 @@ def extend(tmp_path, monkeypatch):
     return (tmp_path / "signatures.toml").write_text
 
 
-def test_users_extend_the_catalogue(extend):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_users_extend_the_catalogue(extend, encoding):
     before = signatures.fingerprint()
-    extend(OWN)
+    extend(OWN, encoding)
     found = signatures.classify(pl.Series(["coolant pump on n4.corp stopped"]))
     assert found.row(0) == ("coolant-pump", "n4.corp", None)
     assert signatures.fingerprint() != before
@@ -63,7 +64,8 @@ def test_users_extend_the_catalogue(extend):
     [
         ("gpu017 stopped", "gpu017 runs", "its own `test` line"),
         ("{host}", "(", "not a valid regular expression"),
-        ('"hardware"', '"plumbing"', "`category` must be one of"),
+        ('"hardware"', '"plumbing"', "coolant-pump.category: give one of"),
+        ("literals", "literal", "Did you mean literals"),
         ("[coolant-pump]", "[pump", "not TOML"),
     ],
 )

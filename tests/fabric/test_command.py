@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from trainledger import config
-from trainledger.whatif.fabric import scenario, topology
+from trainledger.whatif.fabric import scenario, topology, wiring
 
 MANUAL = Path(__file__).parents[2] / "docs" / "fabric.md"
 
@@ -32,7 +32,7 @@ def test_the_manuals_scenario_runs(cli, tmp_path):
 
 
 def test_the_manual_names_every_field():
-    tables = topology.Fabric, topology.Fault, scenario.Job, scenario.Routing, scenario.Rates
+    tables = topology.Fabric, wiring.Fault, scenario.Job, scenario.Routing, scenario.Rates
     fields = [
         f.name
         for table in (*tables, scenario.Optical, scenario.Prices)

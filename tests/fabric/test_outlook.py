@@ -74,5 +74,4 @@ def test_a_lever_removes_only_the_failures_that_it_can_touch():
     assert found["optical_protection"].network_failures_removed == pytest.approx(
         0.83 * leaves, 0.01
     )
-    assert found["dual_tor"].network_failures_removed == pytest.approx(0.83, abs=0.01)
     assert fabric_levers(8) == fabric_levers(200_000) == {}

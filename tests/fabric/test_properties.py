@@ -12,7 +12,8 @@ from trainledger.whatif.fabric.completion import Model
 from trainledger.whatif.fabric.paths import PartitionedError
 from trainledger.whatif.fabric.pinning import colour
 from trainledger.whatif.fabric.scenario import TRANSPORTS, Job, Routing, Scenario
-from trainledger.whatif.fabric.topology import Fabric, Fault
+from trainledger.whatif.fabric.topology import Fabric
+from trainledger.whatif.fabric.wiring import Fault
 
 COLLECTIVES = ["ring", "tree", "halving_doubling", "all_to_all", "send"]
 

@@ -9,7 +9,8 @@ from benchmarks.bench_fabric import against_packets
 from trainledger.whatif.fabric.completion import QUICK, Model, against_failed_links, evaluate
 from trainledger.whatif.fabric.paths import PartitionedError
 from trainledger.whatif.fabric.scenario import Job, Routing, Scenario, one_leaf
-from trainledger.whatif.fabric.topology import Fabric, Fault
+from trainledger.whatif.fabric.topology import Fabric
+from trainledger.whatif.fabric.wiring import Fault
 
 SMALL = Fabric(accelerators=64, per_host=4, nics_per_leaf=4, switch_ports=16)
 THREE_TIERS = replace(SMALL, tiers=3, leaves_per_pod=4)

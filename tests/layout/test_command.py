@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from trainledger.whatif.layout import profiles
-from trainledger.whatif.layout.shapes import from_hugging_face, models
+from trainledger.whatif.layout.hugging_face import from_hugging_face
+from trainledger.whatif.layout.shapes import models
 
 SMALL = shlex.split("plan --accelerator h100 --count 16 --seq 1024 --batch 16")
 EIGHT = [*SMALL, "--model", "llama3-8b"]

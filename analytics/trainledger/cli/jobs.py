@@ -9,6 +9,7 @@ from trainledger.errors import InputError
 from trainledger.whatif.layout import catalogues, runs, shapes
 from trainledger.whatif.layout import job as jobs
 from trainledger.whatif.layout.hardware import TRAFFIC
+from trainledger.whatif.layout.hugging_face import from_hugging_face
 from trainledger.whatif.layout.job import Fixed, Job
 
 Flags = Mapping[str, Any]
@@ -25,7 +26,7 @@ def _model(flags: Flags, base: Job | None) -> shapes.Model | None:
     model, name = base.model if base else None, flags["model"]
     if name and ("/" in name or name.endswith(".json")):
         path = Path(name, "config.json") if Path(name).is_dir() else Path(name)
-        model = shapes.from_hugging_face(config.read(path), str(path))
+        model = from_hugging_face(config.read(path), str(path))
     elif name:
         model = catalogues.named(shapes.models(), name, "--model")
     if not (typed := _given(flags, *_SHAPE)):

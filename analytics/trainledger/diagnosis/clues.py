@@ -15,7 +15,7 @@ from trainledger.diagnosis.names import Names, same_cluster
 from trainledger.diagnosis.placing import Marks, Place
 from trainledger.ledger.logs import Logs
 from trainledger.records import Clock, Ending
-from trainledger.signatures import SERVER_CATEGORIES, Signature
+from trainledger.signatures import Signature
 from trainledger.units import MINUTE
 
 ROUNDING_S = 1.0
@@ -58,7 +58,7 @@ def row_signature(category: str, cause: str, role: str = "cause") -> Signature:
         category=category,
         cause=cause,
         role=role,
-        action="drain" if category in SERVER_CATEGORIES else "retry",
+        action=signatures.usual_action(category),
         component=_NOTICED_LATE,
         test="",
     )

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from trainledger.ledger.marks import median
+
 Floats = NDArray[np.float64]
 
 WINDOW = 128
@@ -35,12 +37,6 @@ class Excursion:
     recovered: bool
     baseline: float
     """The curve's level before it."""
-
-
-def median(values: Floats) -> float:
-    """`np.median` without its overhead, for many short arrays."""
-    ordered = np.sort(values)
-    return float(ordered[(ordered.size - 1) // 2] + ordered[ordered.size // 2]) / 2
 
 
 def excursions(

@@ -9,10 +9,8 @@ import polars as pl
 
 from trainledger import hosts
 from trainledger.books import Attempt, Run
-from trainledger.errors import InputError
 from trainledger.ledger.logs import Logs
 
-_ADDRESS = re.compile(r"[0-9]+(\.[0-9]+){3}|.*:.*")
 _LATE_S = 600.0
 """Events about a pod go on for a while after it has ended."""
 
@@ -65,16 +63,13 @@ class Names:
         if alias := self.alias(name, time, cluster):
             return alias.node
         short = hosts.canonical(name)
-        if short in self._aliases or (_ADDRESS.fullmatch(short) and short not in self.known):
+        if short in self._aliases or (hosts.is_address(short) and short not in self.known):
             return None
         return None if short == "localhost" else short
 
     def servers(self, names: str | None, time: float | None, cluster: str | None) -> list[str]:
         """`server` for each name of a host list."""
-        try:
-            listed = hosts.expand(names) if names else ()
-        except InputError:
-            return []
+        listed = hosts.named_in(names or "")
         return [node for name in listed if (node := self.server(name, time, cluster))]
 
     def of_rank(self, attempt: Attempt, rank: int | None, cluster: str | None) -> str | None:

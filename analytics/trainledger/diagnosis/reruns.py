@@ -14,7 +14,8 @@ import numpy as np
 from trainledger import hosts
 from trainledger.books import Anomaly, Attempt
 from trainledger.diagnosis.curves import Curves, Rows
-from trainledger.diagnosis.excursions import Floats, median
+from trainledger.diagnosis.excursions import Floats
+from trainledger.ledger.marks import median
 
 _COLUMNS = ("loss", "grad_norm")
 _FEWEST = 5

@@ -1,6 +1,5 @@
 """A run's incidents as events, costliest first, and their causes beside published ones."""
 
-import tomllib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,9 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from trainledger import signatures
+from trainledger import config, signatures
 from trainledger.books import PHASES, Incident, Run
-from trainledger.locations import DATA_DIR
 from trainledger.records import CATEGORIES
 
 
@@ -66,7 +64,7 @@ def events(run: Run) -> list[Event]:
 
 @cache
 def published() -> dict[str, Any]:
-    return tomllib.loads((DATA_DIR / "interruptions.toml").read_text(encoding="utf-8"))
+    return config.shipped("interruptions.toml")
 
 
 def by_category(run: Run) -> pl.DataFrame:

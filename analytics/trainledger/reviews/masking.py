@@ -8,7 +8,6 @@ from typing import Any
 
 from trainledger import hosts
 from trainledger.books import Analysis
-from trainledger.errors import InputError
 from trainledger.reviews.secrets import without_secrets
 
 _STRUCTURE = {"id", "sha256", "d", "dash", "colour", "account", "category", "status", "confidence"}
@@ -61,7 +60,7 @@ class Names:
     def within(self, document: Any) -> "Names":
         """Those that `document` mentions, and the users whose home folders it names."""
         text = "\n".join(set(_strings(document))).lower()
-        listed = [_expanded(found)[:1] for found in _HOST_LIST.findall(text)]
+        listed = [hosts.named_in(found)[:1] for found in _HOST_LIST.findall(text)]
         text += "\n".join(["", *(name for first in listed for name in first)])
         zeroed = text.translate(_ZEROED)
         return Names(
@@ -72,13 +71,6 @@ class Names:
 
 def _shape(name: str) -> str:
     return name.translate(_ZEROED) if re.search("[a-z]", name) else name
-
-
-def _expanded(host_list: str) -> tuple[str, ...]:
-    try:
-        return hosts.expand(host_list)
-    except InputError:
-        return ()
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -151,7 +143,7 @@ def _server_mask(servers: frozenset[str]) -> Callable[[str], str]:
     def replace(match: re.Match[str]) -> str:
         if not match["list"]:
             return alias(match["name"] or match[0])
-        members = _expanded(match[0])
+        members = hosts.named_in(match[0])
         if not members or not one.fullmatch(members[0]):  # Such as a daemon and its process id.
             return one.sub(lambda inner: alias(inner[0]), match[0])
         return ",".join(map(alias, members)) if len(members) <= 4 else f"[{len(members)} servers]"

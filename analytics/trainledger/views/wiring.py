@@ -8,7 +8,8 @@ import plotly.graph_objects as go
 
 from trainledger.views import theme
 from trainledger.whatif.fabric.paths import Links
-from trainledger.whatif.fabric.topology import Fabric, Fault, Floats, Part, Wiring
+from trainledger.whatif.fabric.topology import Fabric, Floats, Part
+from trainledger.whatif.fabric.wiring import Fault, Wiring
 
 SHOWN = 8
 """Switches drawn in a tier."""

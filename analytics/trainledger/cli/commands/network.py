@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from trainledger.cli.options import Json, Seed, Template, one_output
 from trainledger.cli.output import print_json, print_rows, say
-from trainledger.errors import InputError
+from trainledger.errors import InputError, about
 
 if TYPE_CHECKING:
     from trainledger.whatif.fabric.scenario import Scenario
@@ -62,10 +62,8 @@ def command(
     elif leaf:
         _one_leaf(scenario, as_json)
     else:
-        try:
+        with about(file):
             _whole_fabric(scenario, as_json)
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from None
 
 
 def _one_leaf(scenario: "Scenario", as_json: bool) -> None:

@@ -28,9 +28,8 @@ def all_gather(
     return np.asarray((count - 1) * point_to_point(np.divide(size, count), bandwidth, latency))
 
 
-reduce_scatter = all_gather
 all_to_all = all_gather
-"""Both also send n − 1 messages of size / n from each rank."""
+"""It also sends n − 1 messages of size / n from each rank."""
 
 
 def all_reduce(

@@ -15,7 +15,8 @@ from trainledger.whatif.fabric import hashing, sharing, spraying, traffic
 from trainledger.whatif.fabric.paths import Flows, Links, PartitionedError
 from trainledger.whatif.fabric.pinning import pinned_paths
 from trainledger.whatif.fabric.scenario import TRANSPORTS, Scenario, Transport
-from trainledger.whatif.fabric.topology import Fault, Floats, Ints, Wiring
+from trainledger.whatif.fabric.topology import Floats, Ints
+from trainledger.whatif.fabric.wiring import Fault, Wiring
 
 EFFORT = 1_000_000
 """Queue pairs to hash per transport, over all draws."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trainledger.units import YEAR
 from trainledger.whatif.fabric import hazards, optical
 from trainledger.whatif.fabric.hazards import Hazard, hazard
 from trainledger.whatif.fabric.scenario import Price, Scenario
@@ -115,6 +116,6 @@ def _priced(scenario: Scenario, switches: int, parts: Parts, hops: int, risk: Ha
         cost_usd=usd,
         power_w=watts,
         latency_us=hops * scenario.fabric.hop_latency_us,
-        interruptions_per_year=risk.interruptions_per_s * hazards.YEAR,
+        interruptions_per_year=risk.interruptions_per_s * YEAR,
         availability=1 / (1 + lost),
     )

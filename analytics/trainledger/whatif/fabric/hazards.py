@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from trainledger.errors import InputError
-from trainledger.units import DAY
+from trainledger.units import DAY, YEAR
 from trainledger.whatif.fabric.scenario import Rates, Scenario, Transport
 from trainledger.whatif.fabric.topology import Fabric, Part
 
-MONTH = 365 * DAY / 12
-YEAR = 365 * DAY
+MONTH = YEAR / 12
 LINKS: tuple[Part, ...] = ("host_link", "uplink", "core_link")
 _MOST_DOWN = 0.2
 _MOST_DOWN_INFERRED = 0.02

@@ -1,4 +1,4 @@
-"""The two-by-two: synchronous or islands, on RoCE or spraying.
+"""A job's traffic when it trains as islands.
 
 Islands keep the job's fabric and placement, and all send at once. But each waits only for its own
 slowest flow, where a synchronous job waits for the slowest of all.
@@ -15,7 +15,8 @@ from trainledger.whatif.fabric import hashing, traffic
 from trainledger.whatif.fabric.completion import Model, State
 from trainledger.whatif.fabric.outlook import Outlook, outlook
 from trainledger.whatif.fabric.scenario import Scenario, Transport
-from trainledger.whatif.fabric.topology import Fault, Floats
+from trainledger.whatif.fabric.topology import Floats
+from trainledger.whatif.fabric.wiring import Fault
 
 _MOST_DRAWS = 64
 

@@ -30,11 +30,10 @@ def fabric_levers(
         return {}
     seen = min(network_failures_per_day, 1e4) if network_failures_per_day else None
     job = replace(scenario.job, step_s=min(step_s or scenario.job.step_s, DAY))
-    return levers(replace(scenario, job=job, rates=Rates(interruptions_per_day=seen)))
+    return _levers(replace(scenario, job=job, rates=Rates(interruptions_per_day=seen)))
 
 
-def levers(scenario: Scenario) -> dict[str, FabricLever]:
-    """`spraying`, and against single top-of-rack switches `optical_protection` and `dual_tor`."""
+def _levers(scenario: Scenario) -> dict[str, FabricLever]:
     current, job, rates = scenario.routing.current, scenario.job, scenario.rates
     # Published rates leave out NIC faults, which are among a run's network failures.
     reach = 1.0 if rates.interruptions_per_day else rates.fabric_share
@@ -60,22 +59,18 @@ def levers(scenario: Scenario) -> dict[str, FabricLever]:
         )
     }
     built = designs(scenario)
-    for lever, name, reach_in_words in (
-        ("optical_protection", "protected", "Spares cover dead leaf switches, not links or NICs."),
-        ("dual_tor", "dual_tor", "A second leaf covers dead host links and leaves, not NICs."),
-    ):
-        if not scenario.fabric.dual_tor and name in built:
-            before, after = built["single_tor"], built[name]
-            found[lever] = FabricLever(
-                step_factor=1.0,
-                network_failures_removed=removed(
-                    before.interruptions_per_year, after.interruptions_per_year
-                ),
-                cost_usd=after.cost_usd - before.cost_usd,
-                assumptions=(
-                    fabric,
-                    reach_in_words,
-                    "Links and switches fail in Alibaba HPN's proportions; prices are assumed.",
-                ),
-            )
+    if "protected" in built:
+        before, after = built["single_tor"], built["protected"]
+        found["optical_protection"] = FabricLever(
+            step_factor=1.0,
+            network_failures_removed=removed(
+                before.interruptions_per_year, after.interruptions_per_year
+            ),
+            cost_usd=after.cost_usd - before.cost_usd,
+            assumptions=(
+                fabric,
+                "Spares cover dead leaf switches, not links or NICs.",
+                "Links and switches fail in Alibaba HPN's proportions; prices are assumed.",
+            ),
+        )
     return found

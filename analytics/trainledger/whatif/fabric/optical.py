@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from trainledger.errors import InputError
+from trainledger.units import YEAR
 from trainledger.whatif.fabric import hazards, traffic
 from trainledger.whatif.fabric.collectives import Algorithm
 from trainledger.whatif.fabric.completion import QUICK, evaluate
@@ -51,11 +52,11 @@ def protection(scenario: Scenario) -> Protection:
     exhausted = float((sizes * tails).sum() / fabric.leaves)
     switchover_s = optical.switch_s + optical.retrain_s
     in_time = switchover_s < scenario.routing.timeout_s
-    failures = fabric.leaves * hazards.per_second(scenario.rates, "leaf") * hazards.YEAR
+    failures = fabric.leaves * hazards.per_second(scenario.rates, "leaf") * YEAR
 
     def stops_per_year(design: Scenario) -> float:
         found = hazards.hazards(design, current)
-        return (found["leaf"] + found["host_link"]).interruptions_per_s * hazards.YEAR
+        return (found["leaf"] + found["host_link"]).interruptions_per_s * YEAR
 
     positions = fabric.nics_per_leaf if spares else 0
     return Protection(

@@ -10,7 +10,8 @@ from trainledger.whatif.fabric import hazards
 from trainledger.whatif.fabric.completion import EFFORT, QUICK, Model, State
 from trainledger.whatif.fabric.paths import PartitionedError
 from trainledger.whatif.fabric.scenario import TRANSPORTS, Scenario, Transport
-from trainledger.whatif.fabric.topology import Fault, Part
+from trainledger.whatif.fabric.topology import Part
+from trainledger.whatif.fabric.wiring import Fault
 
 _STATES = 3
 """Drawn for each kind of part."""

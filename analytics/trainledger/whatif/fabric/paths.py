@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from trainledger.errors import InputError
-from trainledger.whatif.fabric.topology import Floats, Ints, Wiring
+from trainledger.whatif.fabric.topology import Floats, Ints
 from trainledger.whatif.fabric.traffic import Phase
+from trainledger.whatif.fabric.wiring import Wiring
 
 CELLS = 1 << 20
 """The size of array that work is cut into."""

@@ -1,4 +1,7 @@
-"""Joins the fabric's pace to the goodput that the strategies' simulator gives islands."""
+"""The two-by-two: synchronous or islands, on RoCE or spraying.
+
+It joins the fabric's pace to the goodput that the strategies' simulator gives islands.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,13 +1,13 @@
 """A scenario that starts from what a run's logs say."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from trainledger.books import Run
 from trainledger.errors import InputError
-from trainledger.units import DAY, counted, duration, percent
+from trainledger.units import DAY, YEAR, counted, duration, percent
+from trainledger.whatif.degrees import logged_degrees
 from trainledger.whatif.fabric.scenario import Job, Rates, Scenario
 from trainledger.whatif.fabric.topology import MAX_ACCELERATORS, Fabric
 
@@ -47,7 +47,7 @@ def of_run(run: Run) -> Start:
         job = replace(job, goodput=min(totals.goodput, 1.0))
         measured["job.goodput"] = percent(totals.goodput)
     if costs := [incident.lost_s for incident in run.failures if incident.lost_s is not None]:
-        job = replace(job, interruption_s=min(fmean(costs), 365 * DAY))
+        job = replace(job, interruption_s=min(fmean(costs), YEAR))
         measured["job.interruption_s"] = f"{duration(fmean(costs))}, the mean of {len(costs):,}"
     network = {i.group or i.id for i in run.failures if i.category == "network"}
     if network and (running_s := totals.seconds["productive"] + totals.seconds["lost_progress"]):
@@ -66,12 +66,11 @@ def of_run(run: Run) -> Start:
 
 def _laid_out(scenario: Scenario, run: Run) -> Scenario | None:
     """With the tensor and pipeline sizes of the run's latest layout, if it has one that fits."""
-    text = next((attempt.layout for attempt in reversed(run.attempts) if attempt.layout), "")
-    sizes = dict(re.findall(r"\b(tp|pp)\W?(\d+)", text.lower()))
-    if len(sizes) < 2:
+    sizes = logged_degrees(run)
+    if not {"tp", "pp"} <= sizes.keys():
         return None
     try:
-        job = replace(scenario.job, tensor=int(sizes["tp"]), pipeline=int(sizes["pp"]))
+        job = replace(scenario.job, tensor=sizes["tp"], pipeline=sizes["pp"])
         return replace(scenario, job=job)
     except InputError:
         return None

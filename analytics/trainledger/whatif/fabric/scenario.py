@@ -1,6 +1,5 @@
 """A fabric, the job on it and what is broken: the schema of a scenario file."""
 
-import tomllib
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Literal, get_args
@@ -8,9 +7,9 @@ from typing import Annotated, Literal, get_args
 from trainledger import config
 from trainledger.config import Count, NonNegative, Positive, Range, Share
 from trainledger.errors import InputError
-from trainledger.locations import DATA_DIR
-from trainledger.units import DAY
-from trainledger.whatif.fabric.topology import Fabric, Fault, check_fault
+from trainledger.units import DAY, YEAR
+from trainledger.whatif.fabric.topology import Fabric
+from trainledger.whatif.fabric.wiring import Fault, check_fault
 
 Transport = Literal["roce_pinned", "roce_ecmp", "roce_eecmp", "spray", "spray_adaptive"]
 Collective = Literal["ring", "tree", "halving_doubling", "all_to_all", "send"]
@@ -30,13 +29,13 @@ NAMES: dict[str, str] = {
 MAX_FLAPPING = 8
 
 Gigabytes = Annotated[float, Range(at_least=1e-9, at_most=1e6)]
-Seconds = Annotated[float, Range(at_least=0, at_most=365 * DAY)]
+Seconds = Annotated[float, Range(at_least=0, at_most=YEAR)]
 Monthly = Annotated[float, Range(at_least=0, at_most=1000)]
 Small = Annotated[int, Range(at_least=1, at_most=4096)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(config.Checked):
     """The job fills the fabric. Its data-parallel size is what tensor and pipeline leave."""
 
     tensor: Count | None = None
@@ -57,13 +56,10 @@ class Job:
     """On the healthy fabric, under the current transport."""
     exposed_share: Share = 0.15
     """The part of that step spent waiting for this traffic."""
-    goodput: Annotated[float, Range(at_least=0, at_most=1)] = 0.9
+    goodput: Share = 0.9
     """Today's, with every kind of interruption."""
     interruption_s: Seconds = 1800.0
     """Lost work and restart, per interruption."""
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
     def step_at(self, slowdown: float, today: float) -> float:
         """Only the exposed part of a step stretches. `step_s` holds at the slowdown `today`."""
@@ -71,7 +67,7 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Routing:
+class Routing(config.Checked):
     current: Transport = "roce_eecmp"
     """The transport that the job runs on today."""
     queue_pairs: Annotated[int, Range(at_least=1, at_most=256)] = 16
@@ -80,9 +76,6 @@ class Routing:
     spray_reroute_s: Seconds = 0.1
     timeout_s: Seconds = 30.0
     """The silence that ends the job: the collective's timeout, or the NIC's retries if shorter."""
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
     @property
     def compared(self) -> tuple[Transport, Transport]:
@@ -96,7 +89,7 @@ class Routing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rates:
+class Rates(config.Checked):
     """Faults per part and month. The first two are Alibaba HPN's; the rest are assumed."""
 
     link_per_month: Monthly = 0.00057
@@ -109,12 +102,9 @@ class Rates:
     fabric_share: Share = 0.83
     """Of those, the part due to switches and cables, not NICs: 35 of 42 in Llama 3's run."""
 
-    def __post_init__(self) -> None:
-        config.check(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Optical:
+class Optical(config.Checked):
     protected: Small = 16
     """Leaves that share a set of spares."""
     spares: Annotated[int, Range(at_least=0, at_most=4096)] = 1
@@ -131,18 +121,12 @@ class Optical:
     ports_per_cube: Small = 96
     host_availability: Share = 0.995
 
-    def __post_init__(self) -> None:
-        config.check(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Price:
+class Price(config.Checked):
     usd: NonNegative
     watts: NonNegative
     source: str = "Assumed"
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,11 +143,11 @@ class Prices:
 
 @cache
 def list_prices() -> Prices:
-    return config.build(Prices, tomllib.loads((DATA_DIR / "fabric-prices.toml").read_text("utf-8")))
+    return config.build(Prices, config.shipped("fabric-prices.toml"))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scenario:
+class Scenario(config.Checked):
     fabric: Fabric = field(default_factory=Fabric)
     job: Job = field(default_factory=Job)
     routing: Routing = field(default_factory=Routing)
@@ -174,7 +158,7 @@ class Scenario:
     seed: Annotated[int, Range(at_least=0)] = 0
 
     def __post_init__(self) -> None:
-        config.check(self)
+        super().__post_init__()
         self._check_layout()
         for number, fault in enumerate(self.faults, 1):
             check_fault(self.fabric, fault, f"faults[{number}]")

@@ -1,4 +1,4 @@
-"""A Clos fabric: its sizes, which port goes where, and each link's speed under faults.
+"""A Clos fabric: its sizes, and which port goes where.
 
 Uplink u of every leaf lies in plane u, and a spine holds an equal run of its pod's planes. With
 three tiers, each plane of a pod has `core_links` links up, and link c of plane u meets the same
@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainledger import config
-from trainledger.config import Positive, Range
+from trainledger.config import Range
 from trainledger.errors import InputError
+from trainledger.whatif.degrees import divisors
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Part = Literal["host_link", "uplink", "core_link", "leaf", "spine", "core"]
-Index = Annotated[int, Range(at_least=0)]
 Ports = Annotated[int, Range(at_least=1, at_most=2048)]
 Gbps = Annotated[float, Range(at_least=1, at_most=100_000)]
 Ratio = Annotated[float, Range(at_least=0.1, at_most=1024)]
@@ -32,7 +32,7 @@ _FEWEST_SPINES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fabric:
+class Fabric(config.Checked):
     """Each accelerator has one NIC."""
 
     accelerators: Annotated[int, Range(at_least=2, at_most=MAX_ACCELERATORS)] = 2048
@@ -58,7 +58,7 @@ class Fabric:
     hop_latency_us: Annotated[float, Range(at_least=0, at_most=1e6)] = 1.0
 
     def __post_init__(self) -> None:
-        config.check(self)
+        super().__post_init__()
         for broken, message in self._rules():
             if broken:
                 raise InputError(message)
@@ -183,7 +183,7 @@ class Fabric:
     @cached_property
     def _spine_counts(self) -> list[int]:
         fits = self.switch_ports // self._plane_ports
-        return [n for n in _divisors(self.planes) if self.planes // n <= fits]
+        return [n for n in divisors(self.planes) if self.planes // n <= fits]
 
     @cached_property
     def pod_spines(self) -> int:
@@ -199,7 +199,7 @@ class Fabric:
     def core_width(self) -> int:
         """Parallel links between a plane of a pod and a core switch."""
         fits = self.switch_ports // self.pods
-        return max((n for n in _divisors(self.core_links) if n <= fits), default=1)
+        return max((n for n in divisors(self.core_links) if n <= fits), default=1)
 
     @property
     def hops(self) -> int:
@@ -220,96 +220,3 @@ class Fabric:
 
     def count(self, part: Part) -> int:
         return math.prod(self.extent(part))
-
-
-def _divisors(number: int) -> list[int]:
-    return [n for n in range(1, number + 1) if number % n == 0]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fault:
-    part: Part
-    at: Index = 0
-    """The switch, from 0; for a link, the accelerator, leaf or spine at its lower end."""
-    port: Index = 0
-    state: Literal["dead", "slow", "flapping"] = "dead"
-    speed: Annotated[float, Range(at_least=0.001, below=1)] = 0.25
-    """Of a slow part, against its own."""
-    down_s: Positive = 9.0
-    every_s: Positive = 600.0
-
-    def __post_init__(self) -> None:
-        config.check(self)
-        if self.down_s >= self.every_s:
-            raise InputError("down_s: this part would never be up. Give less than every_s.")
-
-    def __str__(self) -> str:
-        name = {
-            "host_link": f"link {self.port} of accelerator {self.at}",
-            "uplink": f"uplink {self.port} of leaf {self.at}",
-            "core_link": f"core link {self.port} of spine {self.at}",
-        }.get(self.part, f"{self.part} {self.at}")
-        return f"{name} {f'at {self.speed:.0%} speed' if self.state == 'slow' else self.state}"
-
-
-def check_fault(fabric: Fabric, fault: Fault, field: str) -> None:
-    if not fabric.count(fault.part):
-        raise InputError(f"{field}.part: two tiers have no {fault.part}. Set fabric.tiers = 3.")
-    for name, limit in zip(("at", "port"), fabric.extent(fault.part), strict=True):
-        if getattr(fault, name) >= limit:
-            raise InputError(
-                f"{field}.{name}: this fabric has no {fault.part} with {name} = "
-                f"{getattr(fault, name)}. Give 0 to {limit - 1}."
-            )
-
-
-@dataclass(frozen=True, eq=False)
-class Wiring:
-    """Each link's speed as a share of its own, the same both ways: 1 healthy, 0 dead."""
-
-    fabric: Fabric
-    host: Floats
-    """By NIC port."""
-    leaf: Floats
-    """By leaf and plane."""
-    core: Floats
-    """By pod, plane and core link."""
-
-    @classmethod
-    def of(cls, fabric: Fabric, faults: Iterable[Fault] = ()) -> "Wiring":
-        """A flapping part counts as down."""
-        wiring = cls(
-            fabric,
-            np.ones(len(fabric.leaf_of)),
-            np.ones((fabric.leaves, fabric.planes)),
-            np.ones((fabric.pods, fabric.planes, fabric.core_links)),
-        )
-        for fault in faults:
-            for links, where in wiring._links_of(fault):
-                links[where] = np.minimum(links[where], fault.speed * (fault.state == "slow"))
-        return wiring
-
-    def _links_of(self, fault: Fault) -> list[tuple[Floats, tuple[int | slice | Ints, ...]]]:
-        fabric, at = self.fabric, fault.at
-        pod, spine = divmod(at, fabric.pod_spines)
-        planes = _run(spine, fabric.spine_planes)
-        match fault.part:
-            case "host_link":
-                return [(self.host, (at * fabric.sides + fault.port,))]
-            case "uplink":
-                return [(self.leaf, (at, fault.port))]
-            case "core_link":
-                plane, link = divmod(fault.port, fabric.core_links)
-                return [(self.core, (pod, planes.start + plane, link))]
-            case "leaf":
-                return [(self.host, (np.flatnonzero(fabric.leaf_of == at),)), (self.leaf, (at,))]
-            case "spine":
-                leaves = _run(pod, fabric.pod_leaves)
-                return [(self.leaf, (leaves, planes)), (self.core, (pod, planes))]
-            case "core":
-                plane, core = divmod(at, fabric.core_links // fabric.core_width)
-                return [(self.core, (slice(None), plane, _run(core, fabric.core_width)))]
-
-
-def _run(index: int, width: int) -> slice:
-    return slice(index * width, (index + 1) * width)

@@ -8,7 +8,6 @@ from scipy import optimize
 
 from trainledger import config
 from trainledger.errors import InputError
-from trainledger.locations import DATA_DIR
 from trainledger.units import percent
 from trainledger.whatif.layout import step
 from trainledger.whatif.layout.candidates import Layouts, candidates
@@ -36,7 +35,7 @@ class Published:
 
 def published() -> list[Published]:
     runs = []
-    for table in config.parse((DATA_DIR / "layouts" / "published.toml").read_bytes())["table"]:
+    for table in config.shipped("layouts/published.toml")["table"]:
         for row in table["rows"]:
             name, step_s, tflops = row.pop("name"), row.pop("step_s", 0), row.pop("tflops", 0)
             fixed = table["job"].get("fixed", {}) | row.pop("fixed", {})

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -12,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trainledger.errors import InputError
+from trainledger.whatif.degrees import divisors
 from trainledger.whatif.layout.job import RECOMPUTE, Job
 
 Floats = NDArray[np.float64]
@@ -70,12 +70,6 @@ _RECOMPUTE = pl.Enum(RECOMPUTE)
 def single(layout: Mapping[str, Any]) -> Layouts:
     frame = pl.DataFrame({name: [layout[name]] for name in COLUMNS})
     return Layouts.of(frame.cast({"recompute": _RECOMPUTE}))
-
-
-@cache
-def divisors(number: int) -> tuple[int, ...]:
-    low = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
-    return tuple(sorted({*low, *(number // n for n in low)}))
 
 
 def _tried(fixed: int | None, values: Iterable[int]) -> list[int]:

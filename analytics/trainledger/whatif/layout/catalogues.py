@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from trainledger import config
-from trainledger.errors import InputError
+from trainledger.errors import InputError, about
 from trainledger.locations import DATA_DIR, config_dir
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def entries(schema: type[T], file: str) -> dict[str, T]:
 def _built(schema: Any, contents: tuple[tuple[str, bytes], ...]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for path, content in contents:
-        try:
+        with about(path):
             for name, table in config.parse(content).items():
                 if not isinstance(table, dict):
                     raise InputError(f"{name}: put this under a heading such as [my-entry].")
@@ -38,8 +38,6 @@ def _built(schema: Any, contents: tuple[tuple[str, bytes], ...]) -> dict[str, An
                 kept = name in found and like is None
                 table = table if kept else {"name": name, **table}
                 found[name] = config.build(schema, table, base, f"{name}.")
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
     return found
 
 

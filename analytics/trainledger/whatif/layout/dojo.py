@@ -5,15 +5,14 @@ from typing import Annotated
 
 from trainledger import config
 from trainledger.config import Count, NonNegative, Positive, Range
-from trainledger.units import DAY
+from trainledger.units import YEAR
 
-YEAR = 365 * DAY
 Years = Annotated[float, Range(at_least=0.001, at_most=1e12)]
 Side = Annotated[int, Range(at_least=1, at_most=64)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tiles:
+class Tiles(config.Checked):
     """Rows of square tiles in one 2-D mesh, with a DRAM pool at both ends of each row."""
 
     cores_per_die: Count
@@ -28,9 +27,6 @@ class Tiles:
     rows: Annotated[int, Range(at_least=1, at_most=1000)]
     pool_gb: NonNegative
     pool_gb_s: Positive
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
     @property
     def die_sram_mb(self) -> float:
@@ -82,7 +78,7 @@ class Tiles:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lifetimes:
+class Lifetimes(config.Checked):
     """One part's mean years to failure. None is published, so these are the user's assumptions.
 
     The defaults add up, for a die, to about the rate of an H100 in Llama 3's run.
@@ -92,9 +88,6 @@ class Lifetimes:
     die_years: Years = 15.0
     tile_years: Years = 1.0
     repair_days: Annotated[float, Range(above=0, at_most=3650)] = 2.0
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
     def die_rate(self, tiles: Tiles) -> float:
         """Faults of any kind a second, for each die."""

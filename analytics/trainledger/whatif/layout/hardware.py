@@ -20,7 +20,7 @@ Reached = Annotated[float, Range(at_least=0.01, at_most=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Efficiency:
+class Efficiency(config.Checked):
     """All that is ever fitted."""
 
     matmul: Reached = 0.75
@@ -32,12 +32,9 @@ class Efficiency:
     jitter: Share = 0.01
     """The spread of devices' speeds. A step waits √(2 ln n) times this for the slowest of n."""
 
-    def __post_init__(self) -> None:
-        config.check(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Accelerator:
+class Accelerator(config.Checked):
     """Bandwidths are what one device can send, in one direction."""
 
     name: str
@@ -71,7 +68,7 @@ class Accelerator:
     """By field. A field without one is assumed."""
 
     def __post_init__(self) -> None:
-        config.check(self)
+        super().__post_init__()
         if (self.topology == "mesh") != (self.tiles is not None):
             raise InputError("tiles: a mesh needs them, and nothing else has them. Fix topology.")
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 
 from trainledger import config
 from trainledger.config import Range
-from trainledger.errors import InputError
-from trainledger.locations import DATA_DIR
+from trainledger.errors import InputError, about
 from trainledger.whatif.layout import catalogues
 from trainledger.whatif.layout.dojo import Lifetimes
 from trainledger.whatif.layout.hardware import Accelerator, Figure, Traffic, accelerator, from_parts
@@ -21,7 +20,7 @@ Degree = Annotated[int, Range(at_least=1, at_most=MOST_DEVICES)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fixed:
+class Fixed(config.Checked):
     """The search tries every value of what is left out."""
 
     tp: Degree | None = None
@@ -36,12 +35,9 @@ class Fixed:
     interleave: Degree | None = None
     recompute: Recompute | None = None
 
-    def __post_init__(self) -> None:
-        config.check(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(config.Checked):
     model: Model
     accelerator: Accelerator
     count: Degree
@@ -62,9 +58,6 @@ class Job:
     """The site's power over its computers'."""
     lifetimes: Lifetimes = field(default_factory=Lifetimes)
     """Only for a mesh of tiles."""
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
     @property
     def hidden_traffic(self) -> tuple[Traffic, ...]:
@@ -118,13 +111,8 @@ def build(table: Mapping[str, Any], base: Job | None = None) -> Job:
 
 def loads(content: bytes, name: str, base: Job | None = None) -> Job:
     """A job file, as `config.dumps` writes it or with names for its model and accelerator."""
-    try:
-        table = config.parse(content)
-        if table.pop("version", config.VERSION) != config.VERSION:
-            raise InputError(f"version: this release reads {config.VERSION}. Upgrade Trainledger.")
-        return build(table, base)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+    with about(name):
+        return build(config.parse(content), base)
 
 
 def parse_tokens(text: str) -> float:
@@ -146,5 +134,5 @@ class Preset:
 
 
 def presets() -> dict[str, Preset]:
-    tables = config.parse((DATA_DIR / "layouts" / "presets.toml").read_bytes())
+    tables = config.shipped("layouts/presets.toml")
     return {key: Preset(**table | {"job": build(table["job"])}) for key, table in tables.items()}

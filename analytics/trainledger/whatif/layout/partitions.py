@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from trainledger.errors import InputError
-from trainledger.units import DAY
-from trainledger.whatif.layout.dojo import YEAR, Lifetimes, Tiles
+from trainledger.units import DAY, YEAR
+from trainledger.whatif.layout.dojo import Lifetimes, Tiles
 from trainledger.whatif.layout.hardware import TRAFFIC
 from trainledger.whatif.layout.search import Row
 

@@ -1,12 +1,12 @@
 """What a run's logs can tell a plan, and a plan set to the step time that they show."""
 
-import re
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from trainledger.books import Run
 from trainledger.errors import InputError
+from trainledger.whatif.degrees import logged_degrees
 from trainledger.whatif.layout.calibration import calibrated, with_efficiency
 from trainledger.whatif.layout.candidates import single
 from trainledger.whatif.layout.job import MOST_DEVICES, Fixed, Job, build
@@ -30,8 +30,7 @@ class Logged:
 
 
 def logged(run: Run) -> Logged:
-    text = next((attempt.layout for attempt in reversed(run.attempts) if attempt.layout), "")
-    sizes = {axis: int(n) for axis, n in re.findall(r"\b(tp|pp|cp|ep)=([1-9]\d*)", text)}
+    sizes = logged_degrees(run)
     last = run.steps.tail(200).filter(pl.col("attempt") == pl.col("attempt").last())
     batch = last.select((pl.col("samples").diff() / pl.col("step").diff()).median()).item()
     whole = batch is not None and 1 <= batch < 2**21 and batch == int(batch)

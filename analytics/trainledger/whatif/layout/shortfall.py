@@ -5,8 +5,9 @@ from itertools import product
 
 import numpy as np
 
+from trainledger.whatif.degrees import divisors
 from trainledger.whatif.layout import memory
-from trainledger.whatif.layout.candidates import Layouts, degrees, divisors
+from trainledger.whatif.layout.candidates import Layouts, degrees
 from trainledger.whatif.layout.hardware import GIB
 from trainledger.whatif.layout.job import MOST_DEVICES, RECOMPUTE, Fixed, Job
 from trainledger.whatif.layout.search import Plan

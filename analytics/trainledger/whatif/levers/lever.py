@@ -31,7 +31,7 @@ LEVERS: dict[str, tuple[Group, str, float]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assumptions:
+class Assumptions(config.Checked):
     hang_timeout_s: Positive = 60.0
     """ByteRobust's time to detect. No timeout is set below three steps."""
     catch: Share = 0.7
@@ -44,9 +44,6 @@ class Assumptions:
     """Dollars for a day of engineering."""
     days: Mapping[str, NonNegative] = field(default_factory=dict)
     """By lever, in place of the assumed days."""
-
-    def __post_init__(self) -> None:
-        config.check(self)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

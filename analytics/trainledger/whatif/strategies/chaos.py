@@ -4,7 +4,8 @@ import re
 
 from trainledger import config
 from trainledger.errors import InputError
-from trainledger.whatif.strategies.scenario import Event, Scenario
+from trainledger.whatif.strategies.scenario import Scenario
+from trainledger.whatif.strategies.tables import Event
 
 EXAMPLE = "at 2h kill island 3 for 30m\nat 5h kill rack 12\nat 9h kill all"
 _LINE = re.compile(

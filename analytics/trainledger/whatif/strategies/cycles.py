@@ -13,8 +13,9 @@ import numpy as np
 from trainledger.whatif.strategies.faults import NEVER, Array, Faults
 from trainledger.whatif.strategies.formulas import Floats
 from trainledger.whatif.strategies.recovery import Delays, Pool, delays_of, pool_of, wipes_memory
-from trainledger.whatif.strategies.scenario import CAUSES, Scenario
+from trainledger.whatif.strategies.scenario import Scenario
 from trainledger.whatif.strategies.spans import Spans, lanes_of
+from trainledger.whatif.strategies.tables import CAUSES
 
 _ROUNDING = 1e-9
 

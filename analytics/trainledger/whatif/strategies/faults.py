@@ -14,7 +14,8 @@ from scipy import special
 
 from trainledger.errors import InputError
 from trainledger.whatif.strategies.formulas import Floats
-from trainledger.whatif.strategies.scenario import CAUSES, Event, Scenario
+from trainledger.whatif.strategies.scenario import Scenario
+from trainledger.whatif.strategies.tables import CAUSES, Event
 from trainledger.whatif.strategies.uncertainty import draw_parameters
 
 Array = NDArray[Any]

@@ -8,7 +8,8 @@ from trainledger.units import DAY, counted
 from trainledger.whatif.strategies.fitting import fit_scenario
 from trainledger.whatif.strategies.outages import Outage, outages
 from trainledger.whatif.strategies.outcome import Outcome, simulate
-from trainledger.whatif.strategies.scenario import Event, Scenario
+from trainledger.whatif.strategies.scenario import Scenario
+from trainledger.whatif.strategies.tables import Event
 
 MOST_REPLAYED = 2000
 

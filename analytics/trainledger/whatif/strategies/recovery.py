@@ -7,7 +7,8 @@ from scipy import special
 
 from trainledger.whatif.strategies.faults import NEVER, Array, Faults
 from trainledger.whatif.strategies.formulas import Floats
-from trainledger.whatif.strategies.scenario import CAUSES, Scenario
+from trainledger.whatif.strategies.scenario import Scenario
+from trainledger.whatif.strategies.tables import CAUSES
 
 _PLANNED = CAUSES.index("planned")
 
