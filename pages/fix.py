@@ -3,6 +3,8 @@
 import streamlit as st
 
 from pages.widgets import context, lever_inputs, pinned
+from pages.widgets.naming import name_run
+from pages.widgets.strategy_inputs import missing_size
 from pages.widgets.tables import records
 from pages.widgets.text import answer, badge, chart, missing, plain, warnings
 from trainledger.units import percent
@@ -11,6 +13,7 @@ from trainledger.views import strategies as figures
 
 st.title("What to fix")
 run, price = context.select_run(), context.price()
+name_run(run)
 if not run.entries.height or not run.failures:
     missing(
         "This run has no failure to learn from."
@@ -21,9 +24,10 @@ if not run.entries.height or not run.failures:
         "trainledger import /path/to/logs",
     )
 
+size = missing_size(run)
 opening = st.container()
 with st.expander("Change the assumptions and costs", icon=":material/tune:"):
-    bench = lever_inputs.bench(run)
+    bench = lever_inputs.bench(run, size)
 ranked = bench.ranked(price)
 today = bench.outcome()
 with opening:
@@ -31,10 +35,10 @@ with opening:
     answer(sentence)
     st.caption(
         f"{badge('measured' if run.from_logs else 'assumed')} The run's ETT, the share of time "
-        "not lost to restarts and redone "
-        f"work, is {percent(run.totals().ett)}. {badge('inferred')} Simulated as it is, "
-        f"{percent(today.ett)}; each lever is simulated alone against that. {badge('assumed')} "
-        "Costs, and the fabric behind hatched bars, which therefore come last."
+        f"not lost to restarts and redone work, is {percent(run.totals().ett)}. "
+        f"{badge('inferred')} Simulated runs with the same rates average {percent(today.ett)}, and "
+        f"each lever is tried alone against that. {badge('assumed')} Costs, and the fabric behind "
+        "hatched bars, which therefore come last."
     )
     warnings(bench.fitted.notes)
     chart(picture)

@@ -28,6 +28,9 @@ opening = st.container()
 with st.expander("Change the inputs", icon=":material/tune:"):
     st.caption("An empty field keeps the grey value. Type times like 30s, 5m, 3.1h or 2d.")
     typed = strategy_inputs.typed_over(begun)
+if factor == 1 and "job.accelerators" in typed and not begun.sized:
+    opening.error("To try another size, first give the accelerators that this run had, above.")
+    st.stop()
 if factor > 1:
     typed.setdefault("job.accelerators", str(factor * begun.scenario.job.accelerators))
 try:
@@ -42,10 +45,13 @@ except InputError as error:
 
 books = {words.name(name, scenario): each.totals for name, each in found.outcomes.items()}
 if begun.run:
-    books = {"As measured": begun.run.totals(begun.since)} | books
-sentence, picture = words.verdict(found), figures.accounts(books)
+    resized = " at its own size" * (scenario.job.accelerators != begun.scenario.job.accelerators)
+    books = {begun.label + resized: begun.run.totals(begun.since)} | books
+other = remembered("Unknown", scenario, lambda _: other_reading(scenario, INTERACTIVE))
+sentence = begun.example + words.verdict(found, other, priced=begun.sized)
+picture = figures.accounts(books)
 with opening:
-    answer(f"{begun.example}{sentence}")
+    answer(sentence)
     st.caption(strategy_inputs.premises(begun, scenario, typed))
     refusals = [
         f"Left out: {name}, as {why.split(': ', 1)[-1]}" for name, why in found.refused.items()
@@ -55,21 +61,21 @@ with opening:
     table(words.HEADER, words.rows(found))
     said = [strategy_results.best_interval(scenario), words.break_even(found)]
     if begun.since is not None and not typed:
-        said.append(words.replay_gap(found, books["As measured"]))
-    if other := remembered("Unknown", scenario, lambda _: other_reading(scenario, INTERACTIVE)):
+        said.append(words.replay_gap(found, books[begun.label]))
+    if other:
         said.append(words.both_ways(found, other))
     st.markdown("\n".join(f"- {plain(each)}" for each in said if each))
     if not begun.run:
         hint = "" if run else " Import a trainer's logs on the Runs page to start from your run."
         st.caption(plain(" ".join(begun.notes) + hint))
 
-pinned.strategies(found, picture, [*said, *begun.notes])
+pinned.strategies(found, sentence, picture, [*said, *begun.notes])
 
 VIEWS: dict[str, Callable[[Comparison], None]] = {
     "Timeline": strategy_results.one_run,
     "Accounts": lambda _: table(("Account", *books), words.account_rows(books)),
-    "Scale": strategy_results.scale,
-    "Finish dates": strategy_results.finishing,
+    "Scale": strategy_results.scale if begun.sized else strategy_results.unsized,
+    "Finish dates": strategy_results.finishing if begun.sized else strategy_results.unsized,
     "Restarts and saves": strategy_results.modes,
     "Sites": strategy_results.sites,
     "What flips it": strategy_results.flips,

@@ -12,13 +12,15 @@ from trainledger.whatif.levers.lever import LEVERS
 
 
 @st.cache_resource(max_entries=16, show_spinner=False)
-def _bench(version: str, run_id: str, local: bool, corruption: bool, **given: Any) -> Bench:
-    analysis = context.analysis()
+def _bench(
+    version: str, run_id: str, size: int | None, local: bool, corruption: bool, **given: Any
+) -> Bench:
+    analysis, fitted = context.analysis(), fit_of(version, run_id)
     return Bench(
         analysis.run(run_id),
         analysis,
         Assumptions(**given),
-        fitted=fit_of(version, run_id),
+        fitted=fitted.of_size(size) if size else fitted,
         unknown_is_local=local,
         assume_corruption=corruption,
     )
@@ -31,7 +33,7 @@ def _number(place: Any, label: str, key: str, value: float, most: float, least: 
     return float(number)
 
 
-def bench(run: Run) -> Bench:
+def bench(run: Run, size: int | None) -> Bench:
     """Draws the inputs, and returns the run's levers under them."""
     usual, (effects, costs) = Assumptions(), st.tabs(["Effects", "Costs"])
     first, second, third = effects.columns(3)
@@ -64,4 +66,6 @@ def bench(run: Run) -> Bench:
         for place, (key, (_, title, guess)) in enumerate(LEVERS.items())
     }
     rate = _number(columns[-1], "A day costs ($)", "day_rate", usual.day_rate, 1e6)
-    return _bench(context.version(), run.id, local, corruption, days=days, day_rate=rate, **given)
+    return _bench(
+        context.version(), run.id, size, local, corruption, days=days, day_rate=rate, **given
+    )

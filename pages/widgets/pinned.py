@@ -105,12 +105,14 @@ def levers(run: Run, bench: "Bench", ranked: Sequence["Saving"], price: float) -
     )
 
 
-def strategies(found: "Comparison", figure: go.Figure, caveats: Iterable[str | None]) -> None:
+def strategies(
+    found: "Comparison", sentence: str, figure: go.Figure, caveats: Iterable[str | None]
+) -> None:
     from trainledger.views import strategy_words as words
 
     pin_button(
         "Strategies",
-        words.verdict(found),
+        sentence,
         inputs=lambda: config.dumps(found.scenario),
         seed=found.scenario.seed,
         figure=figure,

@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.naming import name_run
 from pages.widgets.text import Basis, badge, plain
 from trainledger import config
 from trainledger.books import Run
@@ -105,6 +106,13 @@ class Start:
     """Where a replay begins."""
     example: str = ""
     """Opens the answer where it is not about the user's own data."""
+    sized: bool = True
+    """If not, the scenario's size is a placeholder, and nothing can be priced."""
+
+    @property
+    def label(self) -> str:
+        """For the run's own books, beside the simulated ones."""
+        return "As measured" if self.run and self.run.from_logs else "From the jobs"
 
 
 @st.cache_resource(max_entries=8, show_spinner=False)
@@ -123,6 +131,22 @@ def _fit_of_records(version: str) -> Fitted | None:
 @st.cache_resource(max_entries=8, show_spinner=False)
 def _replayed(version: str, run_id: str) -> tuple[Scenario, float]:
     return history.replay(context.analysis().run(run_id), fit_of(version, run_id).scenario)
+
+
+def missing_size(run: Run) -> int | None:
+    """Where the logs do not give the run's size, draws a field for it."""
+    if fit_of(context.version(), run.id).sized:
+        return None
+    return st.number_input(
+        f"Accelerators that this run had {badge('assumed')}",
+        1,
+        100_000_000,
+        None,
+        placeholder="Not in the logs",
+        key="had",
+        bind="query-params",
+        width=320,
+    )
 
 
 def start(run: Run | None) -> Start | None:
@@ -157,11 +181,15 @@ def start(run: Run | None) -> Start | None:
         )
         notes = (presets.preset_note(name),)
         return Start(presets.preset(name), notes=notes, example=f"For the {name} preset: ")
+    name_run(run)
     fitted = fit_of(context.version(), run.id)
+    if size := missing_size(run):
+        fitted = fitted.of_size(size)
     if source == FITTED:
-        return Start(fitted.scenario, fitted.basis, fitted.notes, run)
+        return Start(fitted.scenario, fitted.basis, fitted.notes, run, sized=fitted.sized)
     scenario, since = _replayed(context.version(), run.id)
-    return Start(scenario, fitted.basis, (), run, since)
+    scenario = scenario.changed({"job.accelerators": size}) if size else scenario
+    return Start(scenario, fitted.basis, (), run, since, sized=fitted.sized)
 
 
 def size_factor(begun: Start) -> int:
@@ -275,15 +303,21 @@ def premises(begun: Start, scenario: Scenario, typed: Mapping[str, Any]) -> str:
     overall_s = 1 / sum(1 / every for every in (failures.mtbf_s, *apart) if every)
     overall = f", or every {duration(overall_s)} counting rollbacks of bad losses and corruption"
     said = {
-        "job.accelerators": f"{scenario.job.accelerators:,} accelerators",
+        "job.accelerators": f"{scenario.job.accelerators:,} accelerators"
+        if begun.sized
+        else "an unknown size",
         "restart.wait_s": f"restarts of {duration(restart_s)} on average",
-        "checkpoint.cost_s": f"saves of {duration(scenario.checkpoint.cost_s)}",
+        "checkpoint.cost_s": f"saves of {duration(scenario.checkpoint.cost_s)}"
+        if scenario.checkpoint.cost_s
+        else "saves that take no time",
         "failures.mtbf_s": f"a failure every {duration(failures.mtbf_s)}, "
         f"{failures.rate(local=True) * failures.mtbf_s:.0%} of them local (on one server or rack)"
         + (overall if any(apart) else "")
         if scenario.events is None
         else f"{len(scenario.events):,} given stops in {duration(scenario.horizon_s)}",
-        "elastic.slice_accelerators": f"elastic slices of {scenario.slice_accelerators:,}",
+        "elastic.slice_accelerators": f"elastic slices of {scenario.slice_accelerators:,}"
+        if begun.sized
+        else "small elastic slices",
         "islands.count": "how elastic training and islands behave",
     }
     changed = {name.partition(".")[0] for name in typed}

@@ -8,7 +8,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.tables import table
-from pages.widgets.text import badge, chart, plain
+from pages.widgets.text import badge, chart, plain, warnings
 from trainledger import config
 from trainledger.books import Run
 from trainledger.errors import InputError
@@ -63,8 +63,23 @@ def one_run(found: Comparison) -> None:
     )
 
 
+def unsized(_: Comparison) -> None:
+    st.info("This depends on the run's size. Give its accelerators at the top of the page.")
+
+
+def _free_saves(scenario: Scenario) -> None:
+    if not scenario.checkpoint.cost_s:
+        warnings(
+            [
+                "Saves are taken as free, so at the best interval no work is ever lost and these "
+                "figures are too high. Give Time to write under Change the inputs, Checkpoints."
+            ]
+        )
+
+
 def scale(found: Comparison) -> None:
     scenario = found.scenario
+    _free_saves(scenario)
     sweep = remembered("Sizes", scenario, lambda bar: sweeps.sweep_sizes(scenario, progress=bar))
     st.write(plain(words.crossovers(sweep)))
     for column, throughput in zip(st.columns(2), (False, True), strict=True):
@@ -126,6 +141,7 @@ def _ending(begins: date, seconds: float, cost: float) -> tuple[str, str]:
 
 def modes(found: Comparison) -> None:
     scenario = found.scenario
+    _free_saves(scenario)
     tried = remembered("Modes", scenario, lambda bar: sweeps.sweep_modes(scenario, progress=bar))
     table(
         ("Restart", "Saves", "Goodput", "95% interval", "ETT", "Best work between saves"),
@@ -152,7 +168,8 @@ def modes(found: Comparison) -> None:
 
 def best_interval(scenario: Scenario) -> str | None:
     """Where another checkpoint interval would do better, a sentence that says so."""
-    if scenario.checkpoint.interval_s == "best" or scenario.events is not None:
+    checkpoint = scenario.checkpoint
+    if checkpoint.interval_s == "best" or not checkpoint.cost_s or scenario.events is not None:
         return None
     best = scenario.changed({"checkpoint.interval_s": "best"})
     gain = expected_goodput(best) - expected_goodput(scenario)
@@ -172,6 +189,8 @@ def sites(found: Comparison) -> None:
             "To see the bandwidth needed, give the number of sites and the model's parameters "
             "under Change the inputs."
         )
+        if all(outcome.pace.hardware == 1 for outcome in found.outcomes.values()):
+            return
     header = (
         "Strategy",
         "Bandwidth needed",
@@ -188,6 +207,7 @@ def sites(found: Comparison) -> None:
 
 def flips(found: Comparison) -> None:
     nearest = remembered("Inputs", found.scenario, lambda bar: sweeps.flips(found, progress=bar))
+    st.write(plain(words.flip_sentence(found, nearest)))
     table(words.FLIP_HEADER, words.flip_rows(nearest))
     st.caption(
         "One input moves at a time, up to 16 times either way, and the nearest change comes first. "

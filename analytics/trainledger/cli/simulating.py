@@ -15,9 +15,11 @@ def summarise(
     other: Comparison | None,
     sizes: dict[int, Comparison],
     flips: Sequence[Flip],
+    *,
+    priced: bool,
 ) -> None:
     scenario = found.scenario
-    output.say(f"{words.verdict(found)}\n")
+    output.say(f"{words.verdict(found, other, priced=priced)}\n")
     output.print_table(words.HEADER, words.rows(found))
     output.say()
     if sentence := words.break_even(found):

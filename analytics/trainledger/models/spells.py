@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from trainledger.books import Attempt, Incident, Run
+from trainledger.records import Ending
 from trainledger.units import MINUTE
 
 ACCELERATORS_PER_SERVER = 8
@@ -47,7 +48,11 @@ def servers_of(attempt: Attempt, run: Run) -> int | None:
 
 
 def has_trained(attempt: Attempt, run: Run) -> bool:
-    return attempt.last_step is not None or not run.from_logs
+    """A scheduler sees no steps: a job has trained unless it soon crashed, as in `job_spells`."""
+    if run.from_logs:
+        return attempt.last_step is not None
+    lasted_s = (attempt.end or 0.0) - (attempt.launch or 0.0)
+    return attempt.ending != Ending.CRASHED or lasted_s >= _LOOP_RUNS_S
 
 
 def _repeats(run: Run) -> set[int]:
@@ -62,6 +67,9 @@ def _repeats(run: Run) -> set[int]:
             continue
         before = latest.get(attempt.lane)
         looping = before and not has_trained(attempt, run) and incident.node in (None, before.node)
+        if looping and not run.from_logs:
+            waited_s = (attempt.launch or 0.0) - (run.attempts[incident.attempt - 1].end or 0.0)
+            looping = waited_s < _LOOP_WAITS_S
         together = incident.node is None and any(
             lane != attempt.lane and abs((other.time or 0) - (incident.time or 0)) < MINUTE
             for lane, other in latest.items()

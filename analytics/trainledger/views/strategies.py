@@ -179,7 +179,7 @@ def backtest(test: Backtest) -> go.Figure:
 
 def savings(ranked: Sequence[Saving]) -> go.Figure:
     """Hours saved by each lever alone, hatched where the gain rests on assumed hardware."""
-    titles = [saving.levers[0].title for saving in ranked]
+    titles = [lever_words.title(saving) for saving in ranked]
     reach = max(1e-9, *(saving.hours_ci[1] for saving in ranked))
     least = min(0, *(saving.hours_ci[0] for saving in ranked))
     figure = theme.figure(
@@ -195,7 +195,7 @@ def savings(ranked: Sequence[Saving]) -> go.Figure:
                 name=group,
                 orientation="h",
                 x=[saving.hours for saving in these],
-                y=[saving.levers[0].title for saving in these],
+                y=[lever_words.title(saving) for saving in these],
                 marker={"color": colour, "pattern": {"shape": shapes, "fillmode": "overlay"}},
                 error_x={
                     "array": [saving.hours_ci[1] - saving.hours for saving in these],
@@ -206,10 +206,11 @@ def savings(ranked: Sequence[Saving]) -> go.Figure:
                 hovertemplate="%{y}: %{x:,.1f} h<extra></extra>",
             )
     for title, saving in zip(titles, ranked, strict=True):
+        worth = "" if saving.usd is None else f" · {lever_words.dollars(saving.usd)}"
         figure.add_annotation(
             x=max(saving.hours_ci[1], 0),
             y=title,
-            text=theme.literal(f"{saving.hours:z,.1f} h · {dollars(saving.usd)}"),
+            text=theme.literal(f"{saving.hours:z,.1f} h{worth}"),
             xanchor="left",
             xshift=6,
             showarrow=False,

@@ -52,7 +52,19 @@ def interval(outcome: Outcome) -> str:
     )
 
 
-def verdict(found: Comparison) -> str:
+def verdict(found: Comparison, other: Comparison | None = None, *, priced: bool = True) -> str:
+    """`other` takes the failures of unknown cause the other way."""
+    said = _choice(found, priced)
+    if other is None or other.best == found.best:
+        return said
+    way = "are local" if other.scenario.failures.unknown_is_local else "stop every island"
+    return (
+        f"{said} But if the {unknown_share(found.scenario):.0%} of failures without a known cause "
+        f"{way}, choose {_in_prose(other.best, found.scenario)}."
+    )
+
+
+def _choice(found: Comparison, priced: bool) -> str:
     scenario, best = found.scenario, found.best
     others = [each for each in found.outcomes if each != best]
     against = " and ".join(
@@ -71,23 +83,24 @@ def verdict(found: Comparison) -> str:
     ahead = max(map(found.value, others)) > found.value(best)
     close = " Islands add less than a point to that." if ahead else ""
     between = f" ({low:.1f} to {high:.1f})" if high - low >= 0.3 else ""
+    worth = f", worth {dollars(float(f'{usd:.2g}'))} in {duration(scenario.horizon_s)}"
     return (
         f"{_in_prose(best, scenario).capitalize()} would give {percent(found.value(best))} paced "
-        f"goodput, against {against}: {100 * lead.mean:.1f} points{between} over synchronous, "
-        f"worth {dollars(float(f'{usd:.2g}'))} in {duration(scenario.horizon_s)}.{close}"
+        f"goodput, against {against}: {100 * lead.mean:.1f} points{between} over synchronous"
+        f"{worth if priced else ''}.{close}"
     )
 
 
 def break_even(found: Comparison) -> str | None:
     if "islands" not in found.outcomes:
         return None
-    if found.break_even is None:
-        return "Islands gain nothing here, even if their tokens are worth as much as any."
+    if found.break_even is None or found.break_even < 0.0005:
+        return "Islands gain nothing over the better of the others, even if their tokens are worth as much as any."
     return (
         "The islands' lead over both others is gone if their tokens are worth "
         f"{percent(found.break_even)} less. "
-        "Eight DiLoCo replicas cost 1.1% in loss at 2.4B parameters, and a little loss is many "
-        "tokens; Decoupled DiLoCo reports matched quality."
+        "Published results differ: with 8 islands DiLoCo's loss was 1.1% higher at 2.4B "
+        "parameters, which is many tokens, while Decoupled DiLoCo reports matched quality."
     )
 
 
@@ -110,7 +123,8 @@ def both_ways(found: Comparison, other: Comparison) -> str:
     change = "stands" if other.best == found.best else f"changes to {other.best}"
     return (
         f"{unknown_share(found.scenario):.0%} of failures have no known cause, and here they "
-        f"{ways[local]}. If they {ways[not local]}: {figures}; the verdict {change}."
+        f"{ways[local]}. If they {ways[not local]}, paced goodput is: {figures}; the verdict "
+        f"{change}."
     )
 
 
@@ -131,7 +145,9 @@ def rows(found: Comparison) -> list[tuple[str, ...]]:
 def account_rows(books: Mapping[str, Totals]) -> list[tuple[str, ...]]:
     """Each account and phase that any of the books has, as a share of their covered time."""
     parts = {theme.label(a): [t.seconds[a] for t in books.values()] for a in ACCOUNTS[:-1]}
-    parts |= {f"Restart: {p}": [t.phases[p] for t in books.values()] for p in PHASES}
+    parts |= {
+        f"Restart: {theme.label(p).lower()}": [t.phases[p] for t in books.values()] for p in PHASES
+    }
     wholes = [totals.covered_s or 1 for totals in books.values()]
     return [
         (label, *(f"{part / whole:.2%}" for part, whole in zip(seconds, wholes, strict=True)))
@@ -171,15 +187,25 @@ def crossovers(sweep: dict[int, Comparison]) -> str:
     return f"Crossovers, where a lead reaches one point: {'; '.join(parts)}."
 
 
+def flip_sentence(found: Comparison, flips: Sequence[Flip]) -> str:
+    chosen = _in_prose(found.best, found.scenario)
+    if (first := next((flip for flip in flips if flip.at), None)) is None:
+        return f"The verdict is {chosen}, and no single input changes it."
+    return (
+        f"The verdict is {chosen}. The nearest change is to {first.winner}, if "
+        f"“{first.name}” goes from {first.now} to {first.at}."
+    )
+
+
 def flip_rows(found: Sequence[Flip]) -> list[tuple[str, ...]]:
     return [(f.name, f.now, f.at or "not within 16×", f.winner or "") for f in found]
 
 
 def backtest_sentence(test: Backtest) -> str:
     return (
-        f"Fitted on the first half ({counted(test.failures, 'failure')}), the simulator's 90% "
-        f"range for the second is {span(test.predicted.goodput_range)}. The second half measured "
-        f"{percent(test.measured)}, "
+        f"Fitted on the first half ({counted(test.failures, 'failure')}, a crash loop as one), the "
+        f"simulator's 90% range for the second is {span(test.predicted.goodput_range)}. "
+        f"The second half measured {percent(test.measured)}, "
         + ("inside it." if test.holds else "outside it: chance, or the run changed.")
     )
 

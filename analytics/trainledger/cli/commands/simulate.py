@@ -62,7 +62,7 @@ def command(
     from trainledger.cli import inputs, scenarios, simulating
     from trainledger.views import strategy_words as words
     from trainledger.whatif import strategies
-    from trainledger.whatif.strategies import comparison, sweeps
+    from trainledger.whatif.strategies import comparison, fitting, sweeps
     from trainledger.workspace.executors import executor
 
     options.one_output(template=template, json=as_json)
@@ -114,5 +114,5 @@ def command(
     if as_json:
         output.print_json(document)
     else:
-        simulating.summarise(found, other, sizes, flips)
+        simulating.summarise(found, other, sizes, flips, priced=fitting.NO_SIZE not in notes)
         output.warn(document["warnings"])

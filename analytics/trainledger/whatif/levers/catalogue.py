@@ -24,7 +24,13 @@ _SCAN_OVERHEAD = 0.0086
 
 
 def levers_for(
-    run: Run, analysis: Analysis, scenario: Scenario, outages: Sequence[Outage], given: Assumptions
+    run: Run,
+    analysis: Analysis,
+    scenario: Scenario,
+    outages: Sequence[Outage],
+    given: Assumptions,
+    *,
+    sized: bool = True,
 ) -> list[Lever]:
     """Every lever, whether it applies or not."""
     repairs = fit_repairs(analysis.faults)
@@ -36,16 +42,23 @@ def levers_for(
         *_checkpoints(scenario),
         *_restarts(scenario, repairs.mean_s if repairs and repairs.mean_s >= 1 else None),
         *_strategies(run, scenario),
-        *_fabric(scenario, outages),
+        *(_fabric(scenario, outages) if sized else ()),
     ]
-    return sorted(levers, key=lambda lever: list(LEVERS).index(lever.key))
+    found = {lever.key: lever for lever in levers}
+    if not sized:
+        why = "It depends on the job's size, which the logs do not give."
+        found |= {key: absent(key, why) for key in ("spares", "spraying", "optical_protection")}
+    if not run.from_logs:
+        why = "A scheduler's rows do not show this. The jobs' own output would."
+        found |= {key: absent(key, why) for key in ("hang_timeout", "interval", "background")}
+    return [found[key] for key in LEVERS]
 
 
 def _hang_timeout(scenario: Scenario, outages: Sequence[Outage], given: Assumptions) -> Lever:
     timeout = max(given.hang_timeout_s, 3 * scenario.job.step_s)
     detects = defaultdict(list)
     for outage in outages:
-        if outage.incidents[-1].recovered:
+        if outage.whole:
             detects[outage.cause].append(outage.phases["detect"])
     if not (slow := sum(s > timeout for seconds in detects.values() for s in seconds)):
         return absent("hang_timeout", f"No stop took over {duration(timeout)} to notice.")
@@ -67,7 +80,8 @@ def _preflight(run: Run, outages: Sequence[Outage], given: Assumptions) -> Lever
     early, relaunches = [], []
     for index, outage in enumerate(outages):
         attempt = run.attempts[outage.incidents[0].attempt]
-        if outage.cause in SERVER_CATEGORIES and outage.time - (attempt.ready or 0) < _EARLY_S:
+        began = attempt.ready or attempt.launch or 0
+        if outage.cause in SERVER_CATEGORIES and outage.time - began < _EARLY_S:
             early.append(index)
         relaunches += [one for one in outage.incidents[1:] if one.category in SERVER_CATEGORIES]
     if not early and not relaunches:

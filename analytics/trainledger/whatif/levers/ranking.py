@@ -35,17 +35,18 @@ class Saving:
     hours: float
     hours_ci: tuple[float, float]
     """95%. An assumed gain in speed may be none at all."""
-    usd_per_hour: float
+    usd_per_hour: float | None
+    """None where the job's size is unknown."""
     cost_usd: float
     """Engineering and hardware once, and spares for as long as the run."""
 
     @property
-    def usd(self) -> float:
-        return self.hours * self.usd_per_hour
+    def usd(self) -> float | None:
+        return None if self.usd_per_hour is None else self.hours * self.usd_per_hour
 
     @property
-    def net_usd(self) -> float:
-        return self.usd - self.cost_usd
+    def net_usd(self) -> float | None:
+        return None if self.usd is None else self.usd - self.cost_usd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,9 @@ class Bench:
             every = min(_LLAMA_CORRUPTION_S / scenario.job.accelerators, 1e10)
             scenario = scenario.changed({"stops.corruption_every_s": every})
         self.scenario = scenario
-        self.levers = levers_for(run, analysis, scenario, self._outages, self.given)
+        self.levers = levers_for(
+            run, analysis, scenario, self._outages, self.given, sized=self.fitted.sized
+        )
         self._strategy: Strategy = "islands" if run.lanes else "synchronous"
         self._outcomes: dict[frozenset[str], Outcome] = {}
 
@@ -142,7 +145,7 @@ class Bench:
             outcome=outcome,
             hours=saved,
             hours_ci=(low, high),
-            usd_per_hour=self.scenario.job.accelerators * price,
+            usd_per_hour=self.scenario.job.accelerators * price if self.fitted.sized else None,
             cost_usd=sum(self.cost_usd(lever, price) for lever in chosen),
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any, Literal
 
@@ -31,6 +31,8 @@ from trainledger.whatif.strategies.scenario import Scenario
 Basis = Literal["measured", "inferred", "assumed"]
 _META_MTBF_PER_SERVER_S = 1000 * DAY / 6.5
 _MISFIT = 0.05
+NO_SIZE = "The logs do not give the job's size, so what an hour is worth is unknown."
+_UNSEEN_BY_SCHEDULER = ("restart.", "job.evaluation", "job.idle", "job.slow", "checkpoint.")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,6 +42,18 @@ class Fitted:
     """By field, such as `restart.wait_s`. A field that is not here is assumed."""
     notes: tuple[str, ...] = ()
     outages: Sequence[Outage] = ()
+
+    @property
+    def sized(self) -> bool:
+        return NO_SIZE not in self.notes
+
+    def of_size(self, accelerators: int) -> "Fitted":
+        """Told the size that the logs lack. The failures seen were already those of that size."""
+        return replace(
+            self,
+            scenario=self.scenario.changed({"job.accelerators": accelerators}),
+            notes=tuple(note for note in self.notes if note != NO_SIZE),
+        )
 
 
 def _failures(fit: FailureFit, apart: Sequence[Outage] = ()) -> dict[str, Any]:
@@ -67,7 +81,7 @@ def _failures(fit: FailureFit, apart: Sequence[Outage] = ()) -> dict[str, Any]:
 
 
 def _restarts(found: Sequence[Outage]) -> dict[str, Any]:
-    whole = [outage for outage in found if outage.incidents[-1].recovered]
+    whole = [outage for outage in found if outage.whole]
     if not whole:
         return {}
     values: dict[str, Any] = {
@@ -158,8 +172,15 @@ def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
     if "restart.wait_s" not in measured:
         notes.append("The logs show no whole restart, so restart times are assumed.")
     if "job.accelerators" not in measured:
-        notes.append("The logs do not give the job's size, so costs rest on an assumed one.")
-    if "checkpoint.interval_s" not in measured and not run.lanes:
+        notes.insert(0, NO_SIZE)
+    if not run.from_logs:
+        typed = next((one.checkpoint_interval_s for one in run.corrections), None)
+        assumed |= {"checkpoint.interval_s": max(typed or 0.0, 0.001), "checkpoint.cost_s": 0.0}
+        notes.append(
+            "A scheduler's rows show failures and the waits between jobs. Hangs, start-up and "
+            "saves are taken to cost nothing, so goodput is too high and savings are too low."
+        )
+    elif "checkpoint.interval_s" not in measured and not run.lanes:
         if losses := [o.lost_s for o in found if o.cause != "planned" and o.lost_s]:
             inferred["checkpoint.interval_s"] = max(2 * fmean(losses), 0.001)
             assumed["checkpoint.cost_s"] = 0.0
@@ -180,7 +201,11 @@ def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
         if "restart.restore_s" in measured:
             measured["islands.rejoin_s"] = measured["restart.restore_s"]
     basis: dict[str, Basis] = dict.fromkeys(inferred, "inferred")
-    basis |= dict.fromkeys(measured, "measured" if run.from_logs else "assumed")
+    for name in measured:
+        seen = (
+            run.from_logs or name == "restart.wait_s" or not name.startswith(_UNSEEN_BY_SCHEDULER)
+        )
+        basis[name] = "measured" if seen else "assumed"
     scenario = Scenario().changed(assumed | inferred | measured)
     modelled, actual = expected_goodput(scenario), totals.goodput or 0.0
     if not run.lanes and abs(modelled - actual) > _MISFIT:

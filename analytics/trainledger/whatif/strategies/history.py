@@ -16,7 +16,7 @@ MOST_REPLAYED = 2000
 
 def _event(run: Run, outage: Outage, since: float, scenario: Scenario) -> Event:
     incident, phases = outage.incidents[0], outage.phases
-    nodes, whole = run.attempts[incident.attempt].nodes, outage.incidents[-1].recovered
+    nodes, whole = run.attempts[incident.attempt].nodes, outage.whole
     known = incident.node in nodes and len(nodes) == scenario.servers
     return Event(
         at_s=outage.time - since,

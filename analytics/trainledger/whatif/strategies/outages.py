@@ -28,6 +28,8 @@ class Outage:
     lost_s: float
     rollback_s: float
     """How far back it went, where that is beyond the last checkpoint; else 0."""
+    whole: bool
+    """Its end is seen too, so the phases are those of a whole restart."""
 
 
 def record_gap_s(run: Run) -> float:
@@ -102,6 +104,9 @@ def outages(run: Run, window: Window = (None, None)) -> list[Outage]:
                 phases=phases,
                 lost_s=lost_s + unseen,
                 rollback_s=reach_s if deep else 0.0,
+                whole=chain[-1].recovered
+                if run.from_logs
+                else chain[-1].attempt + 1 < len(run.attempts),
             )
         )
     return sorted(found, key=lambda outage: outage.time)
