@@ -2,18 +2,14 @@
 
 import sys
 
-# Plotly uses these if it finds them loaded, and fails on one that another page is still loading.
-import pandas  # noqa: F401
-import pyarrow  # noqa: F401
 import streamlit as st
 from starlette.middleware import Middleware
 
-from pages.widgets import context, live, session
+from pages.widgets import context, live, session, warmup
 from pages.widgets.text import plain
 from trainledger.errors import InputError
 from trainledger.locations import APP_DIR
 from trainledger.server.gate import Gate
-from trainledger.workspace import Workspace
 
 PAGES = {
     "Review": [
@@ -50,6 +46,7 @@ def main() -> None:
         ]
         for group, pages in PAGES.items()
     }
+    warmup.wait()
     try:
         session.admit()
         page = st.navigation(menu, expanded=True)
@@ -63,9 +60,9 @@ def main() -> None:
 
 try:
     login = session.StreamlitLogin()
-    gate = Middleware(Gate, session.settings(), Workspace(), login)
+    gate = Middleware(Gate, session.settings(), context.workspace(), login)
 except InputError as refusal:
     print(f"trainledger: {refusal}", file=sys.stderr)
     sys.exit(2)
 
-app = st.App(main, middleware=[gate], secrets=login.secrets())
+app = st.App(main, lifespan=warmup.lifespan, middleware=[gate], secrets=login.secrets())

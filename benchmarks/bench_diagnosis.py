@@ -12,7 +12,7 @@ import polars as pl
 from benchmarks.harness import report
 from tests.diagnosis import scripted
 from trainledger import ledger, readers
-from trainledger.diagnosis import diagnose
+from trainledger.diagnosis import conclude, explain
 from trainledger.synthetic import AttemptScript, RunScript, play, write_slurm
 
 TRAINERS = ("megatron", "torchtitan", "deepspeed")
@@ -102,7 +102,7 @@ def speed(scratch: Path, incidents: int = 10_000) -> None:
     logs = ledger.settle(readers.read_paths([scratch / "many", scratch / "many.out"]))
     runs = ledger.book(logs, ())
     booked = time.process_time()
-    diagnose(logs, runs)
+    conclude(explain(logs, runs))
     count = sum(len(run.incidents) for run in runs)
     report(f"diagnosing {count:,} incidents", time.process_time() - booked, "s")
     report("  beside it: reading and booking them", booked - began, "s")

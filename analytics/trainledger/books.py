@@ -186,6 +186,11 @@ class Correction:
     job_ids: tuple[str, ...] = ()
     checkpoint_interval_s: float | None = None
 
+    @property
+    def moves_time(self) -> bool:
+        """Whether it can change the accounts. A planned stop may move a run's full size."""
+        return self.kind not in ("cause", "note") or self.planned is not None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Incident:
@@ -427,6 +432,8 @@ class Analysis:
             raise InputError("There is no run. Import a trainer's log first.")
         if key is None:
             return max(self.runs, key=lambda run: run.end or 0.0)
+        if same := [run for run in self.runs if run.id == key]:
+            return same[0]
         for run in self.runs:
             if any(key.removeprefix("r-") in attempt.anchors for attempt in run.attempts):
                 return run

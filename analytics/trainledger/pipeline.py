@@ -2,43 +2,72 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from trainledger import diagnosis, ledger, readers
-from trainledger.books import Analysis, Correction, Run
+from trainledger.books import FAULTS, Analysis, Correction, Run
 from trainledger.errors import InputError
 from trainledger.hosts import canonical_column
+from trainledger.ledger.corrections import located
 from trainledger.records import Reading, ReadOptions
 from trainledger.units import counted
 
 _DEFAULTS = ReadOptions()
 
 
+@dataclass(frozen=True, eq=False)
+class Booked:
+    """The slow part of an analysis, which a note or a corrected cause leaves as it is."""
+
+    explained: diagnosis.Explained
+    rest: Analysis
+    """Without runs or faults."""
+
+
 def analyse(readings: Iterable[Reading], corrections: Sequence[Correction] = ()) -> Analysis:
     """The same readings give the same result in any order, however often they are given."""
+    return conclude(book(readings, corrections), corrections)
+
+
+def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Booked:
+    """Heeds only the corrections that move time."""
     logs = ledger.settle(readings)
-    runs, faults = diagnosis.diagnose(logs, ledger.book(logs, corrections), corrections)
-    applied = {correction.id for run in runs for correction in run.corrections}
-    sources = tuple(logs.sources.values())
+    runs = ledger.book(logs, [one for one in corrections if one.moves_time])
+    explained, sources = diagnosis.explain(logs, runs), tuple(logs.sources.values())
     warnings = [
         *(warning for source in sources for warning in source.warnings),
         *logs.warnings,
         *_launchers_alone(logs, runs),
-        *(warning for run in runs for warning in run.warnings),
+        *(warning for run in explained.runs for warning in run.warnings),
     ]
-    return Analysis(
+    rest = Analysis(
         sources=sources,
-        runs=tuple(runs),
+        runs=(),
         jobs=logs.jobs,
-        faults=faults,
+        faults=FAULTS.to_frame(),
         servers=_canonical(logs.servers),
         telemetry=_canonical(logs.telemetry),
-        unmatched=tuple(one for one in corrections if one.id not in applied),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+    return Booked(explained, rest)
+
+
+def conclude(booked: Booked, corrections: Sequence[Correction]) -> Analysis:
+    """`corrections` are those that it was booked with, and any that move no time."""
+    runs, faults = diagnosis.conclude(booked.explained, corrections)
+    runs = tuple(_with_corrections(run, corrections) for run in runs)
+    applied = {correction.id for run in runs for correction in run.corrections}
+    unmatched = tuple(one for one in corrections if one.id not in applied)
+    return replace(booked.rest, runs=runs, faults=faults, unmatched=unmatched)
+
+
+def _with_corrections(run: Run, corrections: Sequence[Correction]) -> Run:
+    chain = [one for one in run.corrections if one.kind == "chain"]
+    own = [one for one, _ in located(run.attempts, run.cluster, corrections)]
+    return replace(run, corrections=(*chain, *own))
 
 
 def _canonical(records: pl.DataFrame) -> pl.DataFrame:

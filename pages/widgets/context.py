@@ -1,6 +1,7 @@
 """What every page starts from: the workspace, the selected run, the price and who is looking."""
 
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, overload
 
@@ -25,7 +26,7 @@ def enter(page: str) -> None:
     st.session_state["_page"] = page
 
 
-@st.cache_resource(show_spinner=False)
+@lru_cache(maxsize=1)
 def _opened(path: Path) -> Workspace:
     return Workspace(path)
 

@@ -1,34 +1,6 @@
-from pathlib import Path
-
-import pytest
-from streamlit.testing.v1 import AppTest
-
 from trainledger.workspace import Workspace
 
-PAGE = Path(__file__).parents[2] / "pages" / "layout.py"
-ENTRY = """
-import streamlit as st
-st.navigation([st.Page("pages/layout.py"), st.Page("pages/reviews.py")]).run()
-"""
 SMALL = {"model": "Llama 3 8B", "count": "16", "batch": "16", "seq": "1024"}
-
-
-@pytest.fixture
-def opened(monkeypatch, tmp_path):
-    monkeypatch.setenv("TRAINLEDGER_WORKSPACE", str(tmp_path / "workspace"))
-
-    entry = tmp_path / "entry" / "app.py"
-    entry.parent.mkdir()
-    (entry.parent / "pages").symlink_to(PAGE.parent)
-    entry.write_text(ENTRY)
-
-    def open_with(**query):
-        app = AppTest.from_file(entry, default_timeout=120)
-        app.query_params.update(query)
-        assert not app.run().exception
-        return app
-
-    return open_with
 
 
 def said(app):

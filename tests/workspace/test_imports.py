@@ -167,6 +167,23 @@ def test_deleting_erases_bytes_and_keeps_corrections(workspace, logs, played):
         workspace.delete("../workspace")
 
 
+def test_a_cause_or_a_note_needs_no_new_ledger_and_a_split_does(workspace, logs, played):
+    workspace.import_paths([logs])
+    entries, at = workspace.analysis().run().entries, played.attempts[0].end - 5
+    workspace.correct(kind="cause", author="Ada", time=at, node="gpu001")
+    workspace.correct(kind="note", author="Ada", time=at, text="PSU")
+    found = workspace.analysis()
+    assert found.run().entries is entries
+    anew = pipeline.analyse(workspace.readings(), workspace.corrections())
+    for same in (anew, Workspace(workspace.path).analysis()):
+        assert same.run().incidents == found.run().incidents
+        assert same.run().corrections == workspace.corrections()
+        assert same.faults.equals(found.faults)
+    assert "gpu001" in found.faults["node"] and "gpu003" not in found.faults["node"]
+    workspace.correct(kind="split", author="Ada", time=played.attempts[1].end - 5)
+    assert len(workspace.analysis().runs) == 2
+
+
 def test_corrections_reach_other_processes_and_can_be_undone(workspace, logs, played):
     workspace.import_paths([logs])
     other = Workspace(workspace.path)

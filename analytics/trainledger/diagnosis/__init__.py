@@ -1,5 +1,5 @@
 """Why each attempt stopped, and whether the run was healthy while it ran."""
 
-from trainledger.diagnosis.diagnosing import diagnose
+from trainledger.diagnosis.diagnosing import Explained, conclude, explain
 
-__all__ = ["diagnose"]
+__all__ = ["Explained", "conclude", "explain"]

@@ -1,19 +1,17 @@
 """The order of the work: health first, since a NaN explains an ending; people's word last."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from trainledger.books import Anomaly, Correction, Run
-from trainledger.diagnosis import groups
+from trainledger.diagnosis import causes, faults, groups
 from trainledger.diagnosis.case import Case
-from trainledger.diagnosis.causes import explain
 from trainledger.diagnosis.clues import gather
 from trainledger.diagnosis.corrected import cleared, corrected
 from trainledger.diagnosis.curves import Curves
-from trainledger.diagnosis.faults import faults
 from trainledger.diagnosis.hangs import hangs
 from trainledger.diagnosis.health import numeric_anomalies
 from trainledger.diagnosis.names import Names
@@ -24,20 +22,38 @@ from trainledger.diagnosis.reruns import Reruns
 from trainledger.ledger.logs import Logs
 
 
-def diagnose(
-    logs: Logs, runs: Sequence[Run], corrections: Iterable[Correction] = ()
-) -> tuple[tuple[Run, ...], pl.DataFrame]:
-    """The runs with their anomalies and the causes of their incidents, and every `FAULTS` row."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Explained:
+    """What the logs alone say. `conclude` needs no more of them than this."""
+
+    runs: tuple[Run, ...]
+    """With their anomalies, and the cause of each incident."""
+    racks: Mapping[str, str | None]
+    tabled: pl.DataFrame
+    bursts: pl.DataFrame
+    """The faults in tables, and those in logs."""
+
+
+def explain(logs: Logs, runs: Sequence[Run]) -> Explained:
     names = Names(logs, runs)
     pace = Pace({reading.source.id: reading for reading in logs.readings}, names)
     checked = tuple(_with_anomalies(run, pace) for run in runs)
     every = places(checked)
     signals = placed_signals(logs, every, names)
-    explained = _with_causes(logs, signals, checked, every, names)
-    final = corrected(explained, corrections)
-    innocent = [one for pair in zip(explained, final, strict=True) for one in cleared(*pair)]
-    grouped = groups.with_racks([groups.with_loops(groups.with_repeats(r)) for r in final], names)
-    return grouped, faults(logs, signals, grouped, names, innocent)
+    tabled, bursts = faults.recorded(logs, signals, names)
+    explained = tuple(_with_causes(logs, signals, checked, every, names))
+    return Explained(runs=explained, racks=names.racks, tabled=tabled, bursts=bursts)
+
+
+def conclude(
+    found: Explained, corrections: Iterable[Correction] = ()
+) -> tuple[tuple[Run, ...], pl.DataFrame]:
+    """The runs with their incidents corrected and grouped, and every `FAULTS` row."""
+    final = corrected(found.runs, corrections)
+    innocent = [one for pair in zip(found.runs, final, strict=True) for one in cleared(*pair)]
+    looped = [groups.with_loops(groups.with_repeats(run)) for run in final]
+    grouped = groups.with_racks(looped, found.racks)
+    return grouped, faults.joined(found.tabled, found.bursts, grouped, innocent)
 
 
 def _with_anomalies(run: Run, pace: Pace) -> Run:
@@ -74,7 +90,7 @@ def _with_causes(
                 hang=dumps.get(key),
                 names=names,
             )
-            incidents.append(explain(case))
+            incidents.append(causes.explain(case))
         explained.append(replace(run, incidents=with_nan_reruns(run, incidents, sick)))
     return explained
 

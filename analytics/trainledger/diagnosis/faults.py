@@ -31,31 +31,34 @@ class _Sighting:
     last: float
 
 
-def faults(
-    logs: Logs,
-    signals: pl.DataFrame,
-    runs: Sequence[Run],
-    names: Names,
-    cleared: Collection[tuple[str, float, float]] = (),
-) -> pl.DataFrame:
-    """`cleared` holds servers, with a period, that a person says were not at fault."""
+def recorded(logs: Logs, signals: pl.DataFrame, names: Names) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The faults that tables list, and the bursts of lines in logs that show one."""
     rows = logs.faults.with_columns(
         pl.col("source_id").cast(pl.String), node=hosts.canonical_column(pl.col("node"))
     )
     dated = (pl.col("clock") != Clock.RELATIVE.value).fill_null(True)
     tabled = rows.filter(~pl.col("from_log").fill_null(False))
-    tabled = tabled.with_columns(dated=dated, origin=pl.lit("table"))
-    bursts = _bursts(_logged(logs, signals, rows.filter("from_log"), names))
+    tabled = tabled.with_columns(dated=dated, origin=pl.lit("table"), incident_id=None)
+    lines = _logged(logs, signals, rows.filter("from_log"), names)
+    return tabled.select(FAULTS.names()).cast(FAULTS), _bursts(lines)
+
+
+def joined(
+    tabled: pl.DataFrame,
+    bursts: pl.DataFrame,
+    runs: Sequence[Run],
+    cleared: Collection[tuple[str, float, float]] = (),
+) -> pl.DataFrame:
+    """`cleared` holds servers, with a period, that a person says were not at fault."""
     sightings = [
         burst
-        for burst in bursts
+        for burst in _of_bursts(bursts)
         if not any(n == burst.row["node"] and a <= burst.first <= b for n, a, b in cleared)
     ]
     merged = _merged([*sightings, *_of_incidents(runs)])
     links, alone = _against_tables(tabled, merged)
     linked = pl.int_range(pl.len()).replace_strict(links, default=None, return_dtype=pl.String)
-    tabled = tabled.with_columns(incident_id=linked).select(FAULTS.names()).cast(FAULTS)
-    every = pl.concat([tabled, pl.DataFrame(alone, schema=FAULTS)])
+    every = pl.concat([tabled.with_columns(incident_id=linked), pl.DataFrame(alone, schema=FAULTS)])
     return every.sort("time", "node", "source_id", "line", nulls_last=True)
 
 
@@ -106,7 +109,7 @@ def _with_uptimes(lines: pl.DataFrame, logs: Logs) -> pl.DataFrame:
     return lines.update(uptimes, on=["source_id", "line"])
 
 
-def _bursts(lines: pl.DataFrame) -> list[_Sighting]:
+def _bursts(lines: pl.DataFrame) -> pl.DataFrame:
     """Uptime stamps and unnamed servers can be compared within one file only."""
     undated = (pl.col("clock") == Clock.RELATIVE.value) | pl.col("time").is_null()
     lines = lines.with_columns(
@@ -116,7 +119,7 @@ def _bursts(lines: pl.DataFrame) -> list[_Sighting]:
     lines = lines.sort(*server, "time", "source_id", "line")
     opens = (pl.col("time").diff().over(server) >= APART_S).fill_null(False)
     telling = pl.col("cause").is_in(_VAGUE).arg_min().fill_null(0)
-    grouped = (
+    return (
         lines.with_columns(burst=opens.cum_sum())
         .group_by(*server, "burst", maintain_order=True)
         .agg(
@@ -126,13 +129,14 @@ def _bursts(lines: pl.DataFrame) -> list[_Sighting]:
             last=pl.col("time").max(),
         )
     )
-    found = []
-    for row in grouped.iter_rows(named=True):
+
+
+def _of_bursts(bursts: pl.DataFrame) -> Iterator[_Sighting]:
+    for row in bursts.iter_rows(named=True):
         first, last = (math.nan,) * 2 if row["undated"] else (row["time"], row["last"])
         time = None if row["undated"] else first
         fields = row | {"time": time, "dated": True, "origin": "log", "incident_id": None}
-        found.append(_Sighting({name: fields[name] for name in FAULTS}, first, last))
-    return found
+        yield _Sighting({name: fields[name] for name in FAULTS}, first, last)
 
 
 def _of_incidents(runs: Sequence[Run]) -> Iterator[_Sighting]:

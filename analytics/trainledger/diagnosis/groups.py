@@ -1,12 +1,11 @@
 """Incidents that are one event: a crash loop, or a rack's servers failing together."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from trainledger.books import Attempt, Incident, Run
-from trainledger.diagnosis.names import Names
 from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import MINUTE
 
@@ -86,7 +85,7 @@ def with_repeats(run: Run) -> Run:
     return replace(run, incidents=tuple(incidents))
 
 
-def with_racks(runs: Sequence[Run], names: Names) -> tuple[Run, ...]:
+def with_racks(runs: Sequence[Run], racks: Mapping[str, str | None]) -> tuple[Run, ...]:
     """Groups the incidents, of any run, that several servers of one rack caused at one time."""
     struck = sorted(
         (run.cluster or "", rack, time, incident.id, node)
@@ -94,7 +93,7 @@ def with_racks(runs: Sequence[Run], names: Names) -> tuple[Run, ...]:
         for incident in run.incidents
         if incident.node and run.dated and (time := run.attempts[incident.attempt].last_work)
         for node in (incident.node, *incident.suspects)
-        if (rack := names.racks.get(node))
+        if (rack := racks.get(node))
     )
     events: list[list[tuple[str, str, float, str, str]]] = []
     for one in struck:

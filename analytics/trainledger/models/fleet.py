@@ -193,7 +193,7 @@ def fleet_history(
         )
     runs = [run for run in analysis.runs if run.cluster in (None, chosen) and run.dated == dated]
     on_clock = (pl.col("clock") != "relative").fill_null(True) == dated
-    rows, members = usage_rows(runs, analysis.jobs.filter(here & on_clock), faults)
+    rows, members = usage_rows(runs, analysis.jobs.lazy().filter(here & on_clock), faults)
     inventory, telemetry = analysis.servers.filter(here), analysis.telemetry.filter(here & on_clock)
     failing = faults["node"].unique()
     others = pl.concat([members["node"], inventory["node"], telemetry["node"]])

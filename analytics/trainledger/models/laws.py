@@ -11,7 +11,7 @@ that were cut short. Every law has a scale, and all but the exponential a shape:
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ TITLES = dict(zip(LAWS, ("Exponential", "Weibull", "Log-normal", "Gamma"), stric
 _POOL_ABOVE = 20_000
 _POOL_WIDTH = 0.004
 _MAX_LOG_SHAPE = 9.0
+_NEWTON_STEPS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,3 +218,23 @@ def fit_law(name: str, sample: Sample, tolerance: float = 1e-6) -> Law | None:
     return Law(
         name=name, shape=shape, scale=scale, log_likelihood=-loss(point), covariance=covariance
     )
+
+
+def refit(near: Law, sample: Sample, tolerance: float) -> Law | None:
+    """`fit_law` for a sample like the one that gave `near`, whose covariance the result keeps.
+
+    Newton's method with that covariance takes a few steps. If it strays, the full fit takes over.
+    """
+    if near.name in ("lognormal", "gamma") and sample.events:
+        loss, point = _loss(near.name, sample), np.log([near.shape, near.scale])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(_NEWTON_STEPS):
+                here = loss(point)
+                slope = np.array([loss(point + step) - here for step in 1e-6 * np.eye(2)]) / 1e-6
+                point = point - (move := near.covariance @ slope)
+                if not abs(move).max() < 1:
+                    break
+                if abs(move).max() < tolerance:
+                    shape, scale = map(float, np.exp(point))
+                    return replace(near, shape=shape, scale=scale, log_likelihood=-here)
+    return fit_law(near.name, sample, tolerance)

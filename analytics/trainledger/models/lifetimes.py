@@ -1,13 +1,13 @@
 """Which law durations follow, if any: Kaplan-Meier's curve, ranking by AIC and a test of fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from trainledger.models.intervals import ALPHA, Floats, Z, poisson_rate
-from trainledger.models.laws import LAWS, TITLES, Law, Sample, fit_law
+from trainledger.models.laws import LAWS, TITLES, Law, Sample, fit_law, refit
 
 MIN_EVENTS = 8
 """Below this, a shape is not fitted and laws are not compared."""
@@ -100,12 +100,16 @@ def _distance(law: Law, sample: Sample) -> float:
     return float(curve.ended @ (middle - law.survival(curve.times)) ** 2)
 
 
-def _cut_offs(sample: Sample, censoring: Curve, rng: np.random.Generator) -> Floats:
-    """When each duration would have been cut short: as it was, or else drawn from later cuts."""
-    durations = np.exp(sample.logs)
+def _resamples(law: Law, sample: Sample, rng: np.random.Generator) -> Iterator[Sample]:
+    """Durations from `law`, each cut short where it was, or else at one of the later cuts."""
+    censoring = kaplan_meier(Sample(sample.logs, ~sample.ended, sample.weights))
+    durations, cuts = np.exp(sample.logs), np.r_[censoring.times, np.inf]
     left = np.r_[1.0, censoring.survival][np.searchsorted(censoring.times, durations)]
-    drawn = np.searchsorted(-censoring.survival, -left * rng.random(len(left)))
-    return np.where(sample.ended, np.r_[censoring.times, np.inf][drawn], durations)
+    for _ in range(_RESAMPLES):
+        drawn = law.draw(sample.count, rng)
+        later = np.searchsorted(-censoring.survival, -left * rng.random(len(left)))
+        cut = np.where(sample.ended, cuts[later], durations)
+        yield Sample.of(np.minimum(drawn, cut), drawn <= cut)
 
 
 def _p_value(name: str, sample: Sample, rng: np.random.Generator) -> float | None:
@@ -113,13 +117,10 @@ def _p_value(name: str, sample: Sample, rng: np.random.Generator) -> float | Non
     if law is None or sample.events < MIN_EVENTS:
         return None
     seen = _distance(law, sample)
-    censoring = kaplan_meier(Sample(sample.logs, ~sample.ended, sample.weights))
-    tried = worse = 0
-    for _ in range(_RESAMPLES):
-        drawn, cut = law.draw(sample.count, rng), _cut_offs(sample, censoring, rng)
-        again = Sample.of(np.minimum(drawn, cut), drawn <= cut)
-        if refitted := fit_law(name, again, _ROUGHLY):
-            tried += 1
+    tried, worse, near = 0, 0, None
+    for again in _resamples(law, sample, rng):
+        if refitted := refit(near, again, _ROUGHLY) if near else fit_law(name, again, _ROUGHLY):
+            tried, near = tried + 1, near or refitted
             worse += _distance(refitted, again) >= seen
         if worse == _ENOUGH_WORSE:
             return worse / tried

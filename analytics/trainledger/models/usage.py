@@ -18,6 +18,8 @@ _ROWS = pl.Schema(
     {"start": pl.Float64, "end": pl.Float64, "gang": pl.Int64, "unexplained": pl.Boolean}
 )
 _EXPLAINS_WITHIN_S = 10 * MINUTE
+_FEW_MEMBERS = 200_000
+"""Up to this many, going through every gang is quicker than picking some."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,8 +50,15 @@ class Usage:
 
     def spread(self, gangs: Indices, amounts: Floats) -> Floats:
         """Gives each amount to every server of its gang, and adds up by server."""
+        if self.members.nnz <= _FEW_MEMBERS:
+            totals = np.bincount(gangs, amounts, self.members.shape[0])
+            return np.asarray(self._by_server @ totals)
         used, place = np.unique(gangs, return_inverse=True)
         return np.asarray(np.bincount(place, amounts, len(used)) @ self.members[used], dtype=float)
+
+    @cached_property
+    def _by_server(self) -> sparse.csc_array:
+        return self.members.T
 
     @cached_property
     def length_s(self) -> Floats:
@@ -57,8 +66,7 @@ class Usage:
 
     def busy_s(self, since: float) -> Floats:
         lengths = np.clip(self.end - since, 0, self.length_s)
-        totals = np.bincount(self.gang, lengths, self.members.shape[0])
-        return np.asarray(totals @ self.members)
+        return np.asarray(self._by_server @ np.bincount(self.gang, lengths, self.members.shape[0]))
 
 
 def _attempt_rows(runs: Sequence[Run], gangs: dict[tuple[str, ...], int]) -> pl.DataFrame:
@@ -112,27 +120,31 @@ def _explained(rows: pl.DataFrame, members: pl.DataFrame, faults: pl.DataFrame) 
 
 
 def usage_rows(
-    runs: Sequence[Run], jobs: pl.DataFrame, faults: pl.DataFrame
+    runs: Sequence[Run], jobs: pl.LazyFrame, faults: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Attempts, and jobs that have no log, as `start, end, gang, unexplained`; and `gang, node`."""
     gangs: dict[tuple[str, ...], int] = {}
     attempts = _attempt_rows(runs, gangs)
     logged = list({a.job_id for run in runs for a in run.attempts if a.job_id and a.nodes})
-    jobs = jobs.select(
-        "job_id", "start", "node_list", "state", end=pl.coalesce("end", "seen_until")
-    ).filter(
-        ~pl.col("job_id").is_in(pl.Series(logged, dtype=pl.String).implode()).fill_null(False),
-        pl.col("end") >= pl.col("start"),
-        pl.col("node_list").is_not_null(),
+    unlogged = (
+        jobs.with_columns(end=pl.coalesce("end", "seen_until"))
+        .filter(
+            ~pl.col("job_id").is_in(pl.Series(logged, dtype=pl.String).implode()).fill_null(False),
+            pl.col("end") >= pl.col("start"),
+            pl.col("node_list").is_not_null(),
+        )
+        .select(
+            "start",
+            "end",
+            "node_list",
+            unexplained=pl.col("state").is_in(["FAILED", "NODE_FAIL"]).fill_null(False),
+        )
+        .collect()
     )
-    lists = jobs["node_list"].unique().sort()
-    numbers = [gangs.setdefault(_expand(text), len(gangs)) for text in lists]
-    rows = jobs.select(
-        "start",
-        "end",
-        gang=pl.col("node_list").replace_strict(lists, numbers, return_dtype=pl.Int64),
-        unexplained=pl.col("state").is_in(["FAILED", "NODE_FAIL"]).fill_null(False),
-    ).cast(_ROWS)
+    lists = unlogged["node_list"].unique().sort()
+    numbers = pl.Series([gangs.setdefault(_expand(text), len(gangs)) for text in lists], dtype=int)
+    places = unlogged["node_list"].cast(pl.Enum(lists)).to_physical()
+    rows = unlogged.with_columns(gang=numbers.gather(places)).select(_ROWS.names()).cast(_ROWS)
     members = pl.DataFrame(
         {
             "gang": np.repeat(np.arange(len(gangs)), np.array([len(g) for g in gangs], dtype=int)),

@@ -26,9 +26,7 @@ _UNWRITABLE = (OSError, pl.exceptions.ComputeError)
 def parquet_files(workspace: Workspace, names: Iterable[str]) -> Iterator[dict[str, Path]]:
     """A file for each of these tables, all of one moment, written when first asked for."""
     version, analysis = workspace.snapshot()
-    layout = workspace.layout
-    # Names and figures that come of damage must not outlive its repair.
-    lasting = (layout.ledgers / version).exists()
+    layout, lasting = workspace.layout, workspace.is_lasting(version)
     with ExitStack() as stack:
         files = {}
         for name in names:

@@ -1,6 +1,6 @@
 """The booked ledgers, kept so that a page or command need not book them again. Disposable.
 
-An `Analysis` is a pickle of its plain objects beside one Arrow file per schema, which is mapped
+A `Booked` is a pickle of its plain objects beside one Arrow file per schema, which is mapped
 into memory rather than read. Loading admits only Trainledger's own result classes, so a workspace
 that someone else can write to cannot run code here.
 """
@@ -17,17 +17,17 @@ import polars as pl
 import pyarrow as pa
 
 from trainledger import books, records
-from trainledger.books import Analysis
+from trainledger.diagnosis import Explained
+from trainledger.pipeline import Booked
 from trainledger.workspace.layout import Layout, keep_latest, remove, sync
 
 KEPT = 3
 """Other processes may still be drawing a page from the ledgers before the latest."""
 
 _CLASSES = {
-    (module.__name__, name): value
-    for module in (books, records)
-    for name, value in vars(module).items()
-    if isinstance(value, type) and value.__module__ == module.__name__
+    (value.__module__, value.__name__): value
+    for value in (*vars(books).values(), *vars(records).values(), Booked, Explained)
+    if isinstance(value, type) and value.__module__.startswith("trainledger.")
 }
 
 
@@ -72,13 +72,13 @@ class _Unpacker(pickle.Unpickler):
         return self._files[file].slice(offset, height)
 
 
-def save(layout: Layout, version: str, analysis: Analysis) -> None:
-    """Keeps `analysis` under `version` if there is room and permission, and drops older ones."""
+def save(layout: Layout, version: str, booked: Booked) -> None:
+    """Keeps `booked` under `version` if there is room and permission, and drops older ones."""
     with suppress(OSError, pl.exceptions.ComputeError), layout.draft() as draft:
         layout.ledgers.mkdir(parents=True, exist_ok=True)
         draft.mkdir(parents=True)
         packer = _Packer(objects := io.BytesIO())
-        packer.dump(analysis)
+        packer.dump(booked)
         (draft / "objects").write_bytes(zlib.compress(objects.getbuffer(), 1))
         for number, frames in enumerate(packer.frames.values()):
             _write_arrow(frames, draft / f"{number}.arrow")
@@ -94,7 +94,7 @@ def _write_arrow(frames: list[pl.DataFrame], path: Path) -> None:
     whole.write_ipc(path, compat_level=pl.CompatLevel.newest(), record_batch_size=1 << 20)
 
 
-def load(layout: Layout, version: str) -> Analysis | None:
+def load(layout: Layout, version: str) -> Booked | None:
     """What was saved under `version`; None if it is missing or damaged in any way."""
     folder = layout.ledgers / version
     gc.disable()  # It would walk the new objects again and again, and none of them is garbage.
@@ -104,4 +104,4 @@ def load(layout: Layout, version: str) -> Analysis | None:
         return None
     finally:
         gc.enable()
-    return found if isinstance(found, Analysis) else None
+    return found if isinstance(found, Booked) else None

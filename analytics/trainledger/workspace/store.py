@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from trainledger import readers
+from trainledger import pipeline, readers
 from trainledger.books import Analysis, Correction
 from trainledger.errors import InputError
 from trainledger.locations import workspace_dir
@@ -41,13 +41,17 @@ class _State:
     damage: tuple[str, ...]
 
     @cached_property
-    def version(self) -> str:
+    def ledger_version(self) -> str:
         return fingerprints.digest(
             fingerprints.of_booking(),
             [(batch.id, batch.digest) for batch in self.imports],
-            [correction.id for correction in self.corrections],
+            [correction.id for correction in self.corrections if correction.moves_time],
             self.damage,
         )
+
+    @cached_property
+    def version(self) -> str:
+        return fingerprints.digest(self.ledger_version, [one.id for one in self.corrections])
 
 
 class Workspace:
@@ -63,6 +67,7 @@ class Workspace:
         self.layout.exists()
         self._catalogue = manifests.Catalogue(self.layout)
         self._booking = threading.Lock()
+        self._ledger: tuple[str, pipeline.Booked] | None = None
         self._booked: tuple[str, Analysis] | None = None
         self._small: dict[tuple[str, StoredSource], Reading] = {}
         self._lost: list[str] = []
@@ -83,15 +88,20 @@ class Workspace:
                 state = self._state()
                 if self._booked and self._booked[0] == state.version:
                     return self._booked
-                self._booked, self._lost = None, []
-                if found := ledgers.load(self.layout, state.version) or self._book(state):
-                    self._booked = (state.version, found)
+                self._booked = None
+                if found := self._ledger_of(state):
+                    self._booked = (state.version, pipeline.conclude(found, state.corrections))
                     return self._booked
 
     def damage(self) -> tuple[str, ...]:
         """What `analysis()` had to leave out because it is damaged. Its warnings say so too."""
         self.snapshot()
         return (*self._state().damage, *self._lost)
+
+    def is_lasting(self, version: str) -> bool:
+        """Whether results of that version may be kept. Those of damage must not outlive it."""
+        state = self._state()
+        return state.version == version and (self.layout.ledgers / state.ledger_version).exists()
 
     def is_booked(self) -> bool:
         """Whether `analysis()` would answer from memory."""
@@ -266,19 +276,25 @@ class Workspace:
         except InputError as error:
             return _State(imports, (), (*damage, f"No correction is applied: {error}"))
 
-    def _book(self, state: _State) -> Analysis | None:
-        """None if a change by another process took files away meanwhile."""
-        from trainledger import pipeline  # Only a process that has to book pays for loading it.
+    def _ledger_of(self, state: _State) -> pipeline.Booked | None:
+        """From memory, else from the cache, else booked anew."""
+        if not self._ledger or self._ledger[0] != state.ledger_version or self._lost:
+            self._ledger, self._lost = None, []
+            found = ledgers.load(self.layout, state.ledger_version) or self._book(state)
+            self._ledger = (state.ledger_version, found) if found else None
+        return self._ledger[1] if self._ledger else None
 
+    def _book(self, state: _State) -> pipeline.Booked | None:
+        """None if a change by another process took files away meanwhile."""
         readings, damage = self._read(state.imports)
         if damage and state.version != self.version():
             return None
         self._lost = damage
-        found = pipeline.analyse(readings, state.corrections)
-        warnings = dict.fromkeys((*state.damage, *damage, *found.warnings))
-        found = replace(found, warnings=tuple(warnings))
+        found = pipeline.book(readings, state.corrections)
+        warnings = dict.fromkeys((*state.damage, *damage, *found.rest.warnings))
+        found = replace(found, rest=replace(found.rest, warnings=tuple(warnings)))
         if state.imports and not damage and not any(map(crashed, readings)):
-            ledgers.save(self.layout, state.version, found)
+            ledgers.save(self.layout, state.ledger_version, found)
         return found
 
     def _read(self, imports: Sequence[Import]) -> tuple[list[Reading], list[str]]:

@@ -1,0 +1,41 @@
+"""Loads what the pages need while the server waits for its first visitor."""
+
+import gc
+import importlib
+import pkgutil
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from pages import widgets
+from pages.widgets import context
+from trainledger.errors import InputError
+
+_importing = threading.Lock()
+
+
+@asynccontextmanager
+async def lifespan(app: object) -> AsyncIterator[None]:
+    _importing.acquire()
+    threading.Thread(target=_load, name="warm-up", daemon=True).start()
+    yield
+
+
+def wait() -> None:
+    """Plotly uses pandas and Arrow if it finds them loaded, and fails on one still loading."""
+    with _importing:
+        pass
+
+
+def _load() -> None:
+    try:
+        for name in ("pandas", "pyarrow"):
+            importlib.import_module(name)
+        for module in pkgutil.iter_modules(widgets.__path__, f"{widgets.__name__}."):
+            importlib.import_module(module.name)
+        importlib.import_module("trainledger.views.theme").figure().add_bar().add_scatter()
+    finally:
+        _importing.release()
+    with suppress(InputError):
+        context.workspace().analysis()
+    gc.freeze()  # Else a collection would walk all of this again, in the middle of some page.
