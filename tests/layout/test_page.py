@@ -8,13 +8,16 @@ def said(app):
 
 
 def test_faults_in_the_link_shape_the_partition(opened):
-    app = opened(**SMALL, view="Dojo", failed="tile:100:7")
+    app = opened("layout", **SMALL, view="Dojo", failed="tile:100:7")
     assert "keeps 2,975 of 3,000 dies" in said(app) and "your assumptions" in said(app)
-    assert "outside the mesh" in opened(**SMALL, view="Dojo", failed="die:999:0").warning[0].value
+    assert (
+        "outside the mesh"
+        in opened("layout", **SMALL, view="Dojo", failed="die:999:0").warning[0].value
+    )
 
 
 def test_an_impossible_layout_is_explained_and_can_be_undone(opened):
-    app = opened(**SMALL, **{"fixed.tp": "3"})
+    app = opened("layout", **SMALL, **{"fixed.tp": "3"})
     assert "32 heads" in app.error[0].value
     app.number_input(key="fixed.tp").set_value(2).run()
     assert app.tables()[0][0]["Layout"].startswith("TP 2")
@@ -23,5 +26,5 @@ def test_an_impossible_layout_is_explained_and_can_be_undone(opened):
 def test_the_page_calibrates_to_the_run(opened, shared):
     Workspace().import_paths([shared("cases/ledger-ten-days/in")])
     run = Workspace().analysis().run()
-    app = opened(view="Profile", calibrate="true", **{"fixed.tp": "8"})
+    app = opened("layout", view="Profile", calibrate="true", **{"fixed.tp": "8"})
     assert f"A step took {run.pace_s:.3g} s" in said(app) and "From the run: size" in said(app)
