@@ -57,6 +57,8 @@ def test_mistakes_name_the_choices(logs):
         trainledger.analyze(logs).polars("incident")
     with pytest.raises(trainledger.InputError, match="nowhere"):
         trainledger.analyze(logs / "nowhere")
+    with pytest.raises(trainledger.InputError, match="is no workspace"):
+        trainledger.open_workspace(logs)
 
 
 @pytest.mark.parametrize(

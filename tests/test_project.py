@@ -1,13 +1,19 @@
 """The files that describe the project agree with it."""
 
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
+import typer.main
+
+from trainledger.cli import build
 
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXT = "\n".join(page.read_text() for page in MANUAL)
+PROMISED = (ROOT / "tests" / "surface.txt").read_text()
 
 
 def test_requirements_name_only_what_pyproject_requires_and_pin_nothing():
@@ -33,3 +39,43 @@ def test_links_in_the_manual_lead_somewhere(page):
 def test_the_readme_lists_every_page_of_the_manual():
     readme = MANUAL[0].read_text()
     assert [page.name for page in MANUAL[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_command_in_the_manual_parses():
+    commands = typer.main.get_command(build()).commands
+    lines = re.findall(r"(?m)^(?:\$ |ExecStart=\S+)?trainledger (.*)", TEXT.replace("\\\n", ""))
+    assert len(lines) > 20
+    for line in lines:
+        name, *arguments = shlex.split(re.split(r" [#>|]", line)[0])
+        assert commands[name].make_context(name, arguments).params
+
+
+def test_the_planners_examples_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = re.findall(r"(?m)^trainledger ((?:plan|network) [^#>\n]*)(?:> (\S+))?", TEXT)
+    assert lines
+    for line, file in lines:
+        status, out, err = cli(*shlex.split(line))
+        assert (status, bool(out)) == (0, True), err
+        Path(file or "out").write_text(out)
+
+
+def test_the_manual_names_every_flag_and_no_other():
+    ours = set(re.findall(r"(?m)^flag \S+ (--\S+)", PROMISED))
+    assert ours - set(re.findall(r"--[\w-]+", TEXT)) == set()
+    of_other_programs = {"--duplicates", "--exclude", "--freshness", "--log_level"}
+    assert set(re.findall(r"`(--[\w-]+)", TEXT)) - ours <= {"--help", *of_other_programs}
+
+
+def test_the_manual_names_every_json_key():
+    keys = set(re.findall(r"(?m)^json \S+\.(\w+)$", PROMISED))
+    keys = {key for key in keys if "_ci" not in key}
+    code = " ".join(re.findall(r"(?s)```.*?```|`[^`\n]*`", TEXT))
+    assert keys - set(re.findall(r"\w+", code)) == set()
+
+
+def test_the_files_and_benchmarks_that_the_manual_names_exist():
+    paths = re.findall(r"\b(?:data|tests|readers|whatif|cli|views)/[\w/.-]*[\w/]", TEXT)
+    paths += [f"benchmarks/bench_{n}.py" for n in re.findall(r"-m benchmarks ([a-z]+)", TEXT)]
+    roots = ROOT, ROOT / "analytics" / "trainledger"
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []

@@ -106,7 +106,13 @@ def analyze(
 
 def open_workspace(path: str | PathLike[str] | None = None) -> Books:
     """A workspace as it is now, with its corrections. The default is the dashboard's."""
-    return Books(Workspace(None if path is None else Path(path)).analysis())
+    workspace = Workspace(None if path is None else Path(path))
+    if not workspace.layout.exists():
+        raise InputError(
+            f"{workspace.path} is no workspace. Make one with `trainledger import PATH`, or read "
+            "logs with `analyze`."
+        )
+    return Books(workspace.analysis())
 
 
 def _check(kind: str, name: str, known: Iterable[str]) -> None:
