@@ -1,28 +1,45 @@
 """Every page in a real browser, on 10M steps, 2M jobs and 10,000 incidents, all synthetic.
 
-Cold is a new browser profile opening a page that this server has not yet drawn. The peer is a
-one-line Streamlit app in the same browser. The workspace is built once, under `benchmarks/.work`.
+A page is cold when the server has not drawn it yet. It is timed from the menu of an open tab, and
+on a second server from a link in a browser with an empty cache. The peer is a Streamlit app with
+one chart of three points. The workspace is built once, under `benchmarks/.work`.
 """
 
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 
 from app import PAGES
 from benchmarks.harness import TRAINLEDGER, WORK, measure, report
 from tests.driving import chromium, serving, settle, visit
 from trainledger.synthetic import AttemptScript, RunScript, play, server_names, write_slurm
+from trainledger.workspace import Workspace
 
 RUNS, INCIDENTS, STEPS, JOBS = 10, 10_000, 10_000_000, 2_000_000
 CAUSES = ("xid_79", "timeout", "out_of_memory", "killed", "time_limit")
 SERVERS = server_names(1024)
 START = 1_735_689_600.0
 HOME = WORK / "pages"
+PEER = """import streamlit as st
+st.title("Peer")
+st.plotly_chart({"data": [{"y": [1, 3, 2]}]})
+"""
+CONTROLS = {
+    "failures": "Hardware and network only",
+    "servers": "Does the score work?",
+    "strategies": "4× the size",
+    "fabric": "Meta's example",
+    "layout": "Tuning",
+    "sql": "incidents",
+}
+"""The others have the price raised."""
 
 
 def write_runs(folder: Path) -> None:
@@ -91,71 +108,105 @@ def build() -> None:
     measure(TRAINLEDGER, "runs", "--workspace", HOME)  # books it, if the code has changed
 
 
-def timed_visit(browser, url: str):
-    page = browser.new_context(viewport={"width": 1366, "height": 900}).new_page()
-    sent = []
+def new_tab(browser):
+    return browser.new_context(viewport={"width": 1366, "height": 900}).new_page()
+
+
+def timed_visit(browser, url: str) -> tuple[float, float]:
+    """Seconds, and megabytes of the page's own, in a new browser profile."""
+    page, sent = new_tab(browser), []
     page.on("websocket", lambda link: link.on("framereceived", lambda data: sent.append(len(data))))
     began = time.perf_counter()
     visit(page, url)
-    return page, time.perf_counter() - began, sum(sent) / 1e6
+    seconds = time.perf_counter() - began
+    page.context.close()
+    return seconds, sum(sent) / 1e6
 
 
-def change_a_control(page) -> float | None:
-    """The sidebar's price; else the page's first number."""
-    boxes = page.get_by_test_id("stNumberInputField").filter(visible=True)
-    if not boxes.count():
-        return None
-    boxes.first.focus()
+def timed_click(page, control) -> float:
+    control.scroll_into_view_if_needed()
+    page.wait_for_timeout(500)  # The last drawing's after-effects are not this one's.
     page.evaluate(  # A quick run is over before a poll would see it.
-        """() => void new MutationObserver(() => window.ran = true).observe(
-            document.body, {subtree: true, attributeFilter: ['data-test-script-state']})"""
+        """() => {
+            window.ran = window.clicked = false;
+            addEventListener('pointerdown', () => window.clicked ||= performance.now(), true);
+            new MutationObserver(() => window.ran = window.clicked).observe(
+                document.body, {subtree: true, attributeFilter: ['data-test-script-state']});
+        }"""
     )
-    began = time.perf_counter()
-    boxes.first.press("ArrowUp")
+    control.click()
     page.wait_for_function("window.ran", polling=20)
     settle(page)
-    return time.perf_counter() - began
+    return page.evaluate("performance.now() - window.clicked") / 1000
 
 
-def bare_streamlit(browser) -> float:
+def control(page, name: str):
+    """One that changes what the page shows, if it has any."""
+    if name in CONTROLS:
+        return page.get_by_text(CONTROLS[name], exact=True).first
+    raise_price = page.get_by_test_id("stNumberInputStepUp").filter(visible=True)
+    return raise_price.first if raise_price.count() else None
+
+
+def peer(browser) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        (script := Path(folder, "bare.py")).write_text("import streamlit as st\nst.title('Bare')\n")
+        (script := Path(folder, "peer.py")).write_text(PEER)
         command = [sys.executable, "-m", "streamlit", "run", script, "--server.port={port}"]
         with serving(folder, command) as url:
-            visits = [timed_visit(browser, url) for _ in range(3)]
-    for page, *_ in visits:
-        page.context.close()
-    return statistics.median(seconds for _, seconds, _ in visits)
+            return statistics.median(timed_visit(browser, url)[0] for _ in range(3))
 
 
-def server_peak_mb(port: str) -> float:
-    for process in Path("/proc").glob("[0-9]*"):
-        if f"--port={port}".encode() in (process / "cmdline").read_bytes().replace(b"server.", b""):
-            status = (process / "status").read_text()
-            return int(status.split("VmHWM:")[1].split()[0]) / 1024
-    return float("nan")
+@contextmanager
+def server():
+    """Yields its address and its process, once it has loaded the workspace and gone quiet."""
+    with serving(HOME, [TRAINLEDGER, "serve", "--port={port}"]) as url:
+        [process] = [one for one in psutil.Process().children() if "streamlit" in one.cmdline()]
+        while process.cpu_percent(0.5) > 10:
+            pass
+        yield url, process
+
+
+def peak_mb(process: psutil.Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def correction_s() -> float:
+    workspace = Workspace(HOME)
+    at = workspace.analysis().run().attempts[0].end - 1
+    began = time.perf_counter()
+    made = workspace.correct(kind="cause", author="Benchmark", time=at, category="software")
+    workspace.analysis()
+    seconds = time.perf_counter() - began
+    workspace.undo(made.id)
+    return seconds
 
 
 def main() -> None:
     help_s = statistics.median(measure(TRAINLEDGER, "--help").wall_s for _ in range(5))
     report("trainledger --help", help_s, "s", at_most=0.3)
     build()
-    names = sys.argv[1:] or [name for group in PAGES.values() for name, *_ in group]
+    report("a corrected cause, until the analysis has it", correction_s(), "s")
+    titles = {name: title for group in PAGES.values() for name, title, _ in group}
+    names = sys.argv[1:] or titles
     with chromium() as browser:
-        report("a one-line Streamlit app, cold", bare_streamlit(browser), "s")
-        with serving(HOME, [TRAINLEDGER, "serve", "--port={port}"]) as url:
+        with server() as (url, process):
+            visit(page := new_tab(browser), f"{url}/reviews")
             for name in names:
-                page, cold_s, sent_mb = timed_visit(
-                    browser, f"{url}/{'' if name == 'runs' else name}"
+                link = page.get_by_test_id("stSidebarNavLink").filter(
+                    has=page.get_by_text(titles[name], exact=True)
                 )
-                report(f"{name}: cold", cold_s, "s", at_most=2)
-                if (again_s := change_a_control(page)) is not None:
-                    report(f"{name}: after a control changes", again_s, "s", at_most=1)
+                report(f"{name}: cold, from the menu", timed_click(page, link), "s", at_most=2)
+                if found := control(page, name):
+                    report(f"{name}: after a control", timed_click(page, found), "s", at_most=1)
+            page.context.close()
+            report("server, peak memory", peak_mb(process), "MB", at_most=1500)
+        report("Streamlit with one small chart, in a new browser", peer(browser), "s")
+        with server() as (url, _):
+            for name in names:
+                seconds, sent_mb = timed_visit(browser, f"{url}/{'' if name == 'runs' else name}")
+                report(f"{name}: cold, in a new browser", seconds, "s", at_most=2)
                 report(f"{name}: sent", sent_mb, "MB", at_most=2)
-                page.context.close()
-            report(
-                "server, peak memory", server_peak_mb(url.rpartition(":")[2]), "MB", at_most=1500
-            )
 
 
 if __name__ == "__main__":

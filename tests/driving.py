@@ -86,7 +86,7 @@ def settle(page):
     assert not raised, f"{page.url}: {raised}"
 
 
-def click_mark(page, mark):
+def click_mark(page, mark, down=0.5):
     """Plotly takes clicks on a layer above its marks, once it has seen the pointer over one."""
     from playwright.sync_api import TimeoutError as Impatient
 
@@ -97,7 +97,8 @@ def click_mark(page, mark):
         label.wait_for(state="detached")
         mark.evaluate("mark => mark.scrollIntoView({block: 'center'})")
         if box := mark.bounding_box():
-            page.mouse.move(box["x"] + box["width"] / 2 + attempt % 2, box["y"] + box["height"] / 2)
+            across = box["x"] + box["width"] / 2 + attempt % 2
+            page.mouse.move(across, box["y"] + box["height"] * down)
         with suppress(Impatient):
             label.wait_for(timeout=1000)
             page.mouse.down()

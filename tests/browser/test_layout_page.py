@@ -8,7 +8,7 @@ def test_a_click_fails_a_die_and_the_link_keeps_it(page, tmp_path):
         visit(page, f"{url}/layout?model=Llama+3+8B&count=64&batch=64&view=Dojo")
         drawing = page.locator(".js-plotly-plot").nth(1)
         drawing.scroll_into_view_if_needed()
-        click_mark(page, drawing.locator(".point").nth(1207))
+        click_mark(page, drawing.locator(".js-fill").first, down=0.1)
         expect(page.get_by_text("With 1 fault")).to_contain_text("2,999 of 3,000 dies")
         visit(page, page.url)
         expect(page.get_by_text("With 1 fault")).to_be_visible()

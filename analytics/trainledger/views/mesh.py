@@ -2,9 +2,10 @@
 
 import numpy as np
 import plotly.graph_objects as go
+import polars as pl
 
 from trainledger.units import DAY, counted, duration, percent
-from trainledger.views import theme
+from trainledger.views import stretches, theme
 from trainledger.whatif.layout import memory
 from trainledger.whatif.layout.candidates import single
 from trainledger.whatif.layout.dojo import Lifetimes, Tiles
@@ -99,18 +100,19 @@ def drawing(tiles: Tiles, cores: Cores, partition: Partition) -> go.Figure:
         hovermode="closest",
         dragmode=False,
     )
+    x, y = across.ravel(), down.ravel()
+    dies = pl.DataFrame({"start": x - 0.42, "end": x + 0.42, "low": y - 0.42, "high": y + 0.42})
     for index, (name, colour) in enumerate(_STATES.items()):
-        these = state == index
-        figure.add_scatter(
-            x=across[these].tolist(),
-            y=down[these].tolist(),
-            customdata=np.stack([rows[these], columns[these]], axis=1).tolist(),
-            mode="markers",
-            name=name,
-            marker={"symbol": "square", "size": max(0.85 * pitch, 2), "color": colour},
-            unselected={"marker": {"opacity": 1}},
+        if (these := dies.filter(state.ravel() == index)).height:
+            figure.add_trace(stretches.outline(these, colour, name=name))
+    figure.add_trace(
+        stretches.unseen(
+            x,
+            y,
+            customdata=np.stack([rows.ravel(), columns.ravel()], axis=1).tolist(),
             hovertemplate="Die %{customdata[0]}:%{customdata[1]}. Click to fail.<extra></extra>",
         )
+    )
     corners = zip(across[::side, 0].tolist(), down[::side, 0].tolist(), strict=True)
     ends = [(left, end) for left, top in corners for end in (top - 1.5, top + depth + 1.5)]
     return figure.add_scatter(

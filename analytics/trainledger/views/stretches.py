@@ -50,13 +50,16 @@ def handles(boxes: pl.DataFrame, since: float, until: float) -> go.Scatter:
     box = np.repeat(np.arange(boxes.height), counts)
     along = (np.arange(len(box)) - (np.cumsum(counts) - counts)[box] + 0.5) / counts[box]
     rows = boxes[box]
-    return go.Scatter(
-        x=start[box] + along * (end - start)[box],
-        y=((rows["low"] + rows["high"]) / 2).to_numpy().astype(np.float32),
-        mode="markers",
-        marker={"opacity": 0, "maxdisplayed": 1, "size": 2},
+    return unseen(
+        start[box] + along * (end - start)[box],
+        ((rows["low"] + rows["high"]) / 2).to_numpy().astype(np.float32),
         hovertext=rows["label"].to_numpy(),
         hoverinfo="text",
         customdata=rows["index"].to_list() if "index" in rows.columns else None,
-        showlegend=False,
     )
+
+
+def unseen(x: np.ndarray, y: np.ndarray, **trace: Any) -> go.Scatter:
+    """Points that answer the pointer and are not drawn."""
+    marker = {"opacity": 0, "maxdisplayed": 1, "size": 2}
+    return go.Scatter(x=x, y=y, mode="markers", marker=marker, showlegend=False, **trace)
