@@ -42,7 +42,7 @@ with opening:
         fabric_results.curve(healthy)
     else:
         answer(network.outlook_sentence(healthy, outlooks))
-        known = fabric_inputs.from_the_run(begun)
+        known = fabric_inputs.from_the_run(begun, run)
         unknown = "" if source == fabric_inputs.FILE else "Logs do not describe a fabric. "
         assumed = plain(network.premises(healthy)) + fabric_inputs.changed(begun, healthy, typed)
         st.caption(f"{known}{badge('assumed')} {unknown}{assumed}")

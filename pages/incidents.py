@@ -3,10 +3,13 @@
 import streamlit as st
 
 from pages.widgets import context, corrections, incidents, preflight
+from pages.widgets.naming import name_run
 
 st.title("Incidents")
 run = context.select_run(required=False)
 price = context.price()
+if run:
+    name_run(run)
 costliest, causes, corrected, before = st.tabs(
     ["Costliest first", "Causes", "Corrections", "Before the run"],
     key="tab",

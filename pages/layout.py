@@ -29,6 +29,7 @@ with opening:
         chart(layouts.holdings(job, plan.shortlist(3)), key="short")
     else:
         sentence, figure = layout_words.verdict(plan), layouts.funnel(job, plan.best)
+        sentence += layout_inputs.against_the_run(begun, plan, calibration)
         answer(sentence)
         chart(figure, key="funnel")
     st.caption(

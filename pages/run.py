@@ -23,7 +23,8 @@ ledger.facts(run)
 ledger.figures(run, totals, price)
 own_files = {span.source_id for attempt in run.attempts for span in attempt.spans}
 of_files = [note for key in sorted(own_files) for note in sources[key].warnings]
-warnings([*own_warnings(run), *of_files], shown=1)
+guessed = any(sources[key].inferred for key in own_files)
+warnings([*of_files, *own_warnings(run)] if guessed else [*own_warnings(run), *of_files], shown=1)
 
 if entries.height:
     left, right = st.columns([4, 5])

@@ -4,6 +4,7 @@ import polars as pl
 import streamlit as st
 
 from pages.widgets import context, stored, upload
+from pages.widgets.picking import dollars_column
 from pages.widgets.text import answer, chart, warnings
 from trainledger.books import Analysis
 from trainledger.units import counted
@@ -17,7 +18,6 @@ _COLUMNS = {
     "Size": _COLUMN(format="%,d", width=72, help="Accelerators."),
     "ETT": _COLUMN(format="%.1f%%"),
     "Goodput": _COLUMN(format="%.1f%%"),
-    "Lost": _COLUMN(format="$%,.0f", width=90, help="The price of the hours not in the model."),
 }
 
 
@@ -28,9 +28,11 @@ def _listing(version: str) -> pl.DataFrame:
 
 def _show_runs(analysis: Analysis, runs: pl.DataFrame, price: float) -> None:
     opener = st.column_config.ButtonColumn("", key="open_run", type="tertiary", width=56)
+    table = run_list.table(runs, price)
+    lost = dollars_column("Lost", table["Lost"], width=90, help="The hours not in the model.")
     st.dataframe(
-        run_list.table(runs, price).select(pl.lit("Open").alias("Open"), pl.all()),
-        column_config={"Open": opener, **_COLUMNS},
+        table.select(pl.lit("Open").alias("Open"), pl.all()),
+        column_config={"Open": opener, "Lost": lost, **_COLUMNS},
         placeholder="unknown",
         hide_index=True,
     )
@@ -46,7 +48,7 @@ def _show_runs(analysis: Analysis, runs: pl.DataFrame, price: float) -> None:
     if drawn := [by_id[key] for key in timed.head(run_list.DRAWN) if key in by_id]:
         chart(run_list.shares(drawn))
     if len(timed) > run_list.DRAWN:
-        st.caption(f"The latest {run_list.DRAWN} of {len(timed):,} runs.")
+        st.caption(f"The latest {run_list.DRAWN} of {len(timed):,} runs that have a clock.")
 
 
 def _without_runs(analysis: Analysis) -> str:

@@ -28,7 +28,7 @@ opening = st.container()
 with st.expander("Change the inputs", icon=":material/tune:"):
     st.caption("An empty field keeps the grey value. Type times like 30s, 5m, 3.1h or 2d.")
     typed = strategy_inputs.typed_over(begun)
-if factor == 1 and "job.accelerators" in typed and not begun.sized:
+if "job.accelerators" in typed and not begun.sized:
     opening.error("To try another size, first give the accelerators that this run had, above.")
     st.stop()
 if factor > 1:

@@ -7,6 +7,7 @@ import pytest
 
 from trainledger.synthetic.demo import write_demo
 from trainledger.units import HOUR, duration
+from trainledger.whatif.strategies import fit_scenario, simulate
 from trainledger.workspace import Workspace
 
 
@@ -19,9 +20,8 @@ def mtbf(cli):
     return duration(json.loads(cli("fit", "--json")[1])["failures"]["mtbf_h"] * HOUR)
 
 
-def test_strategies_account_for_the_mtbf_of_failure_models(cli, opened, tmp_path):
-    write_demo(tmp_path / "logs")
-    cli("import", tmp_path / "logs")
+def test_strategies_account_for_the_mtbf_of_failure_models(cli, opened, demo):
+    cli("import", demo)
     assert f"fails every {mtbf(cli)}" in said(opened("failures"))
     assert f"or every {mtbf(cli)} counting rollbacks" in said(opened("strategies"))
 
@@ -52,9 +52,9 @@ def test_at_four_times_the_size_strategies_and_fabric_lose_alike(cli, opened, sh
     assert scaled < 75
 
 
-def test_opening_jobs_as_a_run_does_not_make_crash_loops_of_them(cli, shared, tmp_path):
-    cli("import", shared("cases/ledger-ten-days/in/sacct.txt"))
-    before, workspace = mtbf(cli), Workspace(tmp_path / "workspace")
+def chained(tmp_path):
+    """Opens every job of the workspace as one run."""
+    workspace = Workspace(tmp_path / "workspace")
     jobs = workspace.analysis().jobs.sort("start")
     workspace.correct(
         kind="chain",
@@ -66,5 +66,50 @@ def test_opening_jobs_as_a_run_does_not_make_crash_loops_of_them(cli, shared, tm
         text="chained",
         checkpoint_interval_s=HOUR,
     )
-    assert not any(incident.group for incident in workspace.analysis().run().incidents)
-    assert float(mtbf(cli).split()[0]) == pytest.approx(float(before.split()[0]), rel=0.05)
+    return workspace.analysis().run()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    write_demo(folder := tmp_path_factory.mktemp("demo"))
+    return folder
+
+
+def test_opening_jobs_as_a_run_changes_no_failure_rate(cli, demo, tmp_path):
+    cli("import", demo / "sacct.txt")
+    before = mtbf(cli)
+    assert not any(incident.group for incident in chained(tmp_path).incidents)
+    assert mtbf(cli) == before
+
+
+def test_a_run_of_jobs_is_simulated_as_it_is_booked(cli, demo, tmp_path):
+    cli("import", demo / "sacct.txt")
+    run = chained(tmp_path)
+    fitted = fit_scenario(run)
+    assert simulate(fitted.scenario, "synchronous").ett == pytest.approx(
+        run.totals().ett, abs=0.003
+    )
+    assert fitted.scenario.checkpoint.interval_s == HOUR
+    assert fitted.basis["restart.wait_s"] == "measured"
+    assert fitted.basis["restart.detect_s"] == "assumed"
+
+
+def test_every_page_says_that_a_run_of_jobs_is_a_bound(cli, opened, demo, tmp_path):
+    cli("import", demo / "sacct.txt")
+    chained(tmp_path)
+    assert [metric.value[0] for metric in opened("run").metric] == list("≤≤≤≥≥")
+    assert "lost at least" in said(opened("runs"))
+    incidents = opened("incidents")
+    assert "cost at least" in said(incidents)
+    assert incidents.metric[2].value == "unknown"
+    assert "a save after every" not in " ".join(m.value for m in opened("strategies").markdown)
+
+
+def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared):
+    cli("import", shared("traces/other/mmseg-three-attempts.txt"))
+    fix = opened("fix")
+    assert "$" not in said(fix)
+    assert set(fix.table[0].value["Net"]) == {"unknown"}
+    assert "16,384" not in said(opened("strategies"))
+    assert re.search(r"worth \$\d{3},", said(opened("fix", had="8")))
+    assert "a failure every 7.5 h" in said(opened("strategies", had="8"))

@@ -179,14 +179,18 @@ def changed(begun: Start, scenario: Scenario, typed: Mapping[str, Any]) -> str:
     return plain(said)
 
 
-def from_the_run(begun: Start) -> str:
+def from_the_run(begun: Start, run: Run | None) -> str:
     """Markdown that lists what the logs gave, and that the rest is assumed."""
     labels = {name: label for fields in GROUPS.values() for name, label, _, _ in fields}
     given = "; ".join(
         f"{labels[name].removesuffix(' (s)').lower()}: {value}"
         for name, value in begun.measured.items()
     )
-    return f"{badge('measured')} From the run: {plain(given)}.  \n" if given else ""
+    if not (given and run):
+        return ""
+    basis = badge("measured" if run.from_logs else "assumed")
+    origin = run.name if run.from_logs else f"the scheduler's rows of {run.name}"
+    return f"{basis} From {plain(origin)}: {plain(given)}.  \n"
 
 
 def _draw(field: Field, begun: Start, typed: dict[str, Any]) -> None:

@@ -60,11 +60,12 @@ def two_by_two(scenario: Scenario, run: Run | None) -> None:
         chart(transports.two_by_two(found.cells, scenario.routing.compared))
     origin = "this run's failures" if run else "Llama 3's failures, scaled to this size"
     st.caption(
-        "Goodput times pace, where full pace is line rate: links that never congest. The Run and "
-        "Strategies pages take today's healthy pace as full, so their paced goodput differs. "
+        "The large figure is goodput times speed, where full speed is line rate: links that never "
+        "congest. Other pages take today's healthy step as full speed. "
         f"Islands cut today's loss of {percent(1 - scenario.job.goodput)} in the proportion "
         f"simulated on {origin}; their fair rival, elastic training, reaches a goodput of "
-        f"{percent(found.elastic_goodput)}."
+        f"{percent(found.elastic_goodput)}. Strategies starts from a simulated goodput, so its "
+        "figures differ a little."
     )
 
 

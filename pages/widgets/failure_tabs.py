@@ -105,7 +105,8 @@ def causes_and_size(scope: Scope, key: object, fit: FailureFit) -> None:
     st.caption(
         f"{badge('assumed')} Scaled from {rates.accelerators_of(fit):,} accelerators"
         f"{'' if fit.accelerators else ', at 8 a server'}, as if every failure grew with size. "
-        "Intervals hold the sampling error alone."
+        "Intervals hold the sampling error alone. The Plan pages let only server faults grow, "
+        "which is the dashed line."
     )
 
 

@@ -33,7 +33,8 @@ _METHOD = """
   least threefold (eightfold).
 - A **divergence** is a rise that does not come back, or a slow one of 10% that lasts.
 - A **slow-down** is a lasting spell of steps slower than the run's healthy pace. Its suspects are
-  the servers that joined as it began, or the rank that logs longer steps than the others.
+  the servers that joined as it began, or the rank that logs longer steps than the others. Steps
+  that grow longer with a larger batch, or on fewer accelerators, are not slow.
 - **Silent data corruption** is hardware that computes wrongly without an error. A step that is
   redone on the same data, learning rate and layout tests for it: a spike that comes back points
   to the data or the optimiser, and one that does not points to hardware.

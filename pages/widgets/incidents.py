@@ -6,14 +6,14 @@ from streamlit.column_config import DatetimeColumn, NumberColumn
 
 from pages.widgets import context, corrections
 from pages.widgets.evidence import show_lines
-from pages.widgets.picking import pick
+from pages.widgets.picking import dollars_column, pick
 from pages.widgets.text import answer, badge, chart, plain
 from trainledger import hosts
 from trainledger.books import Incident, Run
 from trainledger.diagnosis import shares
 from trainledger.diagnosis.shares import Event
 from trainledger.errors import InputError
-from trainledger.units import HOUR, counted, duration, money, when
+from trainledger.units import HOUR, UNKNOWN, counted, duration, money, when
 from trainledger.views import incidents as views
 from trainledger.views import theme
 from trainledger.views.tables import to_csv
@@ -24,7 +24,7 @@ _COLUMNS = {
     "category": "Category",
     "server": "Server",
     "lost_h": NumberColumn("Hours", format="%.2f"),
-    "cost": NumberColumn("Cost", format="$%,.0f"),
+    "cost": "Cost",
     "lost_steps": NumberColumn("Steps lost", format="%,d"),
     "confidence": "Confidence",
     "time": DatetimeColumn("Ended (UTC)", format="YYYY-MM-DD HH:mm"),
@@ -51,20 +51,23 @@ def show_ranking(run: Run, price: float) -> None:
         chart(views.ranking(events))
     place, incident = _linked(run, events)
     listed = events[:_MOST_ROWS]
+    frame = views.event_frame(run, listed, price)
     pick(
-        views.event_frame(run, listed, price),
+        frame,
         [event.first.id for event in listed],
         place,
         parameter="incident",
-        columns=_COLUMNS,
+        columns=_COLUMNS | {"cost": dollars_column("Cost", frame["cost"])},
         about=f"{run.id}-{context.version()}",
     )
     with st.container(horizontal=True, vertical_alignment="center"):
         cut = f" These are the costliest {_MOST_ROWS:,}; the file has all." * (events != listed)
-        st.caption(
-            f"Click a row for its evidence.{cut} The Run page's loss also counts start-up, saves, "
-            "evaluation and idling."
+        scope = (
+            "The Run page's loss also counts start-up, saves, evaluation and idling."
+            if run.from_logs
+            else "Lost progress is assumed, and hangs and start-up are not seen."
         )
+        st.caption(f"Click a row for its evidence.{cut} {scope}")
         st.download_button(
             "Download as CSV",
             lambda: to_csv(views.event_frame(run, events, price)),
@@ -104,7 +107,7 @@ def _show_event(run: Run, event: Event, incident: Incident, price: float) -> Non
         )
         st.metric(
             "Steps lost",
-            f"{event.lost_steps:,}",
+            f"{event.lost_steps:,}" if run.from_logs else UNKNOWN,
             help="Steps after the last logged one are not seen, so it can be a few more.",
         )
         st.metric("Server at fault", plain(incident.node or "none named"))

@@ -18,6 +18,7 @@ from trainledger.whatif.layout import runs, shapes
 from trainledger.whatif.layout.hardware import TRAFFIC, accelerators
 from trainledger.whatif.layout.hugging_face import from_hugging_face
 from trainledger.whatif.layout.job import RECOMPUTE, Job, Preset
+from trainledger.whatif.layout.search import Plan
 from trainledger.whatif.strategies.scenario import Scenario
 
 Field = tuple[str, str, type[int] | type[float] | Mapping[Any, str], str | None]
@@ -233,6 +234,16 @@ def edited(begun: Start) -> tuple[Job, runs.Calibration | None]:
     return calibration.job if calibration else job, calibration
 
 
+def against_the_run(begun: Start, plan: Plan, calibration: runs.Calibration | None) -> str:
+    """Ends the answer while it is about a stand-in, which a reader would take for their own job."""
+    if not begun.logged or calibration or plan.job.model != begun.job.model:
+        return ""
+    said = " That model is only a stand-in for yours"
+    if step_s := begun.logged.step_s:
+        said += f": it takes {seconds(plan.best['step_s'])} a step, and yours {seconds(step_s)}"
+    return f"{said}."
+
+
 def bases(begun: Start, job: Job, calibration: runs.Calibration | None) -> str:
     """Markdown that says what came from logs, what from a fit, and what is assumed."""
     said = []
@@ -240,7 +251,8 @@ def bases(begun: Start, job: Job, calibration: runs.Calibration | None) -> str:
         names = {"count": "size", "batch": "batch"}
         taken = [names[key] for key, value in logged.values.items() if getattr(job, key) == value]
         taken += ["failures and restarts"] if logged.history else []
-        said += [f"{badge('measured')} From the run: {', '.join(taken)}."] if taken else []
+        if taken and begun.run:
+            said.append(f"{badge('measured')} From {plain(begun.run.name)}: {', '.join(taken)}.")
         if job.model == begun.job.model:
             said.append(
                 f"{badge('assumed')} The model, its sequence length and the accelerator are "

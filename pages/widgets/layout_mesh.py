@@ -62,6 +62,7 @@ def show(job: Job, begun: Start) -> None:
     if (tiles := job.accelerator.tiles) is None:
         st.write("Your catalogue's entry for Dojo has no tiles.")
         return
+    st.caption("Your job on Tesla's Dojo: one mesh of chips (dies) in tiles, in place of servers.")
     st.write(plain(mesh.totals_sentence(tiles)))
     st.subheader("Fail a core, a die or a tile")
     outcome, controls, drawn = st.container(), st.container(horizontal=True), st.container()

@@ -64,6 +64,11 @@ def ranking(plan: Plan) -> None:
     tried = f"Of {counted(plan.tried, 'valid layout')}, {plan.fit:,} fit."
     st.write(plain(" ".join([tried, words.saving(plan.job, best), *words.remarks(plan)])))
     records(words.layout_rows(shown))
+    st.caption(
+        "**Sharding** “2 over 128” is ZeRO stage 2 across 128 ranks. **Micro**: sequences in a "
+        "microbatch. **Chunks**: a pipeline stage's interleaved pieces. **Useful**: MFU times "
+        "goodput, by which layouts are ranked."
+    )
     st.subheader("Where each step goes")
     chart(layouts.steps(shown), key="steps")
     st.subheader("Memory")

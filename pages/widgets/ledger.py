@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 import streamlit as st
 
 from pages.widgets.evidence import show_lines
-from pages.widgets.text import badge, chart, plain
+from pages.widgets.text import badge, chart, plain, warnings
 from trainledger.books import Run, Totals
+from trainledger.diagnosis.rollback import doubtful
 from trainledger.records import Source
 from trainledger.units import HOUR, UNKNOWN, counted, duration, money, percent
 from trainledger.views import accounts, headline, timeline
@@ -34,13 +35,18 @@ def figures(run: Run, totals: Totals, price: float) -> None:
         ),
     ]
     with st.container(horizontal=True):
-        for label, value, meaning in shown:
-            st.metric(label, value, help=plain(meaning), border=True)
+        for (label, value, meaning), bound in zip(shown, "≤≤≤≥≥", strict=True):
+            exact = run.from_logs or value == UNKNOWN
+            st.metric(
+                label, value if exact else f"{bound} {value}", help=plain(meaning), border=True
+            )
     notes = headline.at_risk(run)
     if span:
         notes.insert(
             0, f"Counting the unknown time, goodput is {percent(span[0])} to {percent(span[1])}."
         )
+    if doubtful(run):
+        warnings([notes.pop()])
     if notes:
         st.caption(plain(" ".join(notes)))
 

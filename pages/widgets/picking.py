@@ -9,6 +9,12 @@ import streamlit as st
 _ROW_PX, _ROWS = 35, 7
 
 
+def dollars_column(label: str, values: pl.Series, **options: Any) -> Any:
+    """With cents where all are small, as `units.money` gives them elsewhere."""
+    cents = (values.drop_nulls() < 100).all()
+    return st.column_config.NumberColumn(label, format="$%,.2f" if cents else "$%,.0f", **options)
+
+
 def pick(
     frame: pl.DataFrame,
     keys: Sequence[str],
@@ -38,6 +44,7 @@ def pick(
         selection_mode=["single-row", "single-cell"],
         column_order=list(columns),
         column_config=columns,
-        height=_ROW_PX * (min(frame.height, _ROWS) + 1) + 3,
+        # Half of one more row shows that the table scrolls.
+        height=int(_ROW_PX * (min(frame.height, _ROWS + 0.5) + 1)) + 3,
         placeholder="unknown",
     )

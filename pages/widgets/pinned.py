@@ -10,7 +10,7 @@ from pages.widgets.pin import pin_button
 from trainledger import config
 from trainledger.books import Run
 from trainledger.errors import InputError
-from trainledger.units import duration, money, percent
+from trainledger.units import duration, money
 
 if TYPE_CHECKING:
     from pages.widgets.fabric_results import Outlooks
@@ -63,24 +63,16 @@ def failures(scope: "Scope", fit: "FailureFit", only: Collection[str] | None) ->
 
 def servers(scope: "Scope", karma: "Karma", caveats: Sequence[str]) -> None:
     from trainledger.views.estimates import moment
-    from trainledger.views.servers import headline
+    from trainledger.views.servers import HEADER, headline, rows
 
-    worst = (
-        karma.urgent.filter(pl.col("action") != "keep")
-        .head(_SERVERS_LISTED)
-        .select("node", "action", "karma", "chance", "reasons")
-    )
-    rows = [
-        (node, do, f"{score:.2f}", percent(chance), why)
-        for node, do, score, chance, why in worst.rows()
-    ]
+    worst = karma.urgent.filter(pl.col("action") != "keep").head(_SERVERS_LISTED)
     fleet = karma.fleet
     history = " to ".join(moment(time, fleet.dated) for time in (fleet.start, fleet.end))
     pin_button(
         "Servers",
         headline(karma),
         inputs=_scope(scope) | {"history": history, "faults": fleet.faults.height},
-        table=(("Server", "Action", "Karma", "Fault in 7 days", "Why"), rows),
+        table=(HEADER, rows(worst)),
         caveats=[*_synthetic(scope.analysis().runs), *caveats],
     )
 

@@ -11,7 +11,7 @@ from pages.widgets.tables import table
 from pages.widgets.text import badge, chart, plain, warnings
 from trainledger.models.groups import group_rates, groupings
 from trainledger.models.karma import Karma, exports
-from trainledger.units import counted, duration, percent
+from trainledger.units import counted, duration
 from trainledger.views import servers as views
 from trainledger.views import theme
 from trainledger.views.estimates import moment, rate_figure
@@ -31,13 +31,7 @@ def worst(karma: Karma) -> None:
     if karma.fleet.faults.height:
         chart(views.heat_map(karma, 15))
     rows = karma.urgent.head(max(_LISTED, min(len(karma.nodes("drain")), 50)))
-    table(
-        ("Server", "Action", "Karma", "Fault in 7 days", "Why"),
-        (
-            (node, action, f"{score:.2f}", percent(chance), why)
-            for node, action, score, chance, _, _, why in rows.select(_COLUMNS).rows()
-        ),
-    )
+    table(views.HEADER, views.rows(rows))
     st.caption(
         f"{badge('inferred')} Karma runs from 0 to 1: 0.5 is the fleet's average risk and 0.1 is "
         f"nine times that, as of {moment(karma.fleet.end, karma.fleet.dated)}. **Drain**: more "
@@ -70,7 +64,7 @@ def history(karma: Karma) -> None:
     server = found.row(0, named=True)
     figures = {
         "Karma": f"{server['karma']:.2f}",
-        "Fault in 7 days": percent(server["chance"]),
+        views.CHANCE: views.chance(server["chance"]),
         "Faults": f"{server['faults']:,}",
         "Action": theme.label(server["action"]),
     }

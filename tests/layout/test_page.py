@@ -27,4 +27,4 @@ def test_the_page_calibrates_to_the_run(opened, shared):
     Workspace().import_paths([shared("cases/ledger-ten-days/in")])
     run = Workspace().analysis().run()
     app = opened("layout", view="Profile", calibrate="true", **{"fixed.tp": "8"})
-    assert f"A step took {run.pace_s:.3g} s" in said(app) and "From the run: size" in said(app)
+    assert f"A step took {run.pace_s:.3g} s" in said(app) and ": size" in said(app)

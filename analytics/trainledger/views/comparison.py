@@ -81,11 +81,12 @@ def caveats(a: Side, b: Side) -> list[str]:
         for name, side in (("A", a), ("B", b))
         if (span := side.totals.goodput_range)
     ]
-    notes += [
-        f"{name} has no trainer log, so its accounts are assumed."
-        for name, side in (("A", a), ("B", b))
-        if not side.run.from_logs
-    ]
+    if bare := [name for name, side in (("A", a), ("B", b)) if not side.run.from_logs]:
+        notes.append(
+            f"{bare[0]} has no trainer log, so its accounts are assumed."
+            if len(bare) == 1
+            else "Neither has a trainer log, so their accounts are assumed."
+        )
     if None not in (sizes := (a.run.accelerators, b.run.accelerators)) and sizes[0] != sizes[1]:
         notes.append(f"A has {sizes[0]:,} accelerators and B {sizes[1]:,}. Larger jobs fail more.")
     if max(a.failures, b.failures) > 0 and min(a.failures, b.failures) < _FEW_FAILURES:

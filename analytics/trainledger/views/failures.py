@@ -168,7 +168,9 @@ def hazard_figure(lifetimes: Lifetimes) -> go.Figure:
     )
     ticks = {"tickformat": "~g", "dtick": "D2" if middle[-1] < 50 * middle[0] else 1}
     figure.update_xaxes(title=f"{unit_name.capitalize()}s of running", type="log", **ticks)
-    return figure.update_yaxes(title=f"Failures per {unit_name}", type="log", tickformat="~g")
+    rates = scaled["hazard"].to_numpy()
+    ticks["dtick"] = "D2" if rates.max() < 50 * rates.min() else 1
+    return figure.update_yaxes(title=f"Failures per {unit_name}", type="log", **ticks)
 
 
 def projection_figure(projections: Sequence[rates.Projection]) -> go.Figure:

@@ -65,7 +65,8 @@ def headline(run: Run, totals: Totals, price: float) -> str:
     if not totals.seconds[worst]:
         return f"{sentence}."
     cost = lost_money(totals, price)
-    rest = "the largest loss was" if cost is None else f"the rest cost {money(cost)}, led by"
+    least = "" if run.from_logs else "at least "
+    rest = "the largest loss was" if cost is None else f"the rest cost {least}{money(cost)}, led by"
     return f"{sentence}; {rest} {_LOSSES[worst]} ({duration(totals.seconds[worst])})."
 
 

@@ -101,7 +101,8 @@ def rerun_sentences(reruns: Reruns) -> list[str]:
         return ["No logged step was computed twice, so nothing tests for silent data corruption."]
     usual = reruns.disagreement["loss"]
     opening = (
-        f"{counted(redone, 'logged step')} computed twice, {comparable:,} with no sign of other "
+        f"{counted(redone, 'logged step')} computed twice, "
+        f"{'all' if comparable == redone > 1 else f'{comparable:,}'} with no sign of other "
         "data, another learning rate or another layout."
     )
     if usual is None:

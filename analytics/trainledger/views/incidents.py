@@ -8,7 +8,7 @@ import polars as pl
 from trainledger.books import Run
 from trainledger.diagnosis import shares
 from trainledger.diagnosis.shares import Event
-from trainledger.units import HOUR, MINUTE, counted, duration, money, percent
+from trainledger.units import HOUR, MINUTE, counted, duration, money
 from trainledger.views import theme
 
 CATEGORY_COLOURS = {
@@ -49,6 +49,7 @@ def sentence(run: Run, events: Sequence[Event], price: float) -> str:
         None if None in hours else sum(filter(None, hours)),
         price,
     )
+    spent = spent if run.from_logs else f"at least {spent}"
     what = f"“{worst.title}”" + f" on {worst.first.node}" * bool(worst.first.node)
     if len(events) == 1:
         return f"{opening} cost {spent}: {what}."
@@ -68,8 +69,11 @@ def ranking(events: Sequence[Event], shown: int = 8) -> go.Figure:
     figure = theme.figure(110 + 26 * len(top), barmode="stack")
     parts = [event.parts for event in top]
     for part, colour in _PART_COLOURS.items():
+        if not any(each[part] for each in parts):
+            continue
         figure.add_bar(
             name=theme.label(part),
+            showlegend=True,
             y=labels,
             x=[each[part] / unit for each in parts],
             customdata=[duration(each[part]) for each in parts],
@@ -90,7 +94,7 @@ def event_frame(run: Run, events: Sequence[Event], price: float) -> pl.DataFrame
             one.node or (", ".join(one.suspects[:3]) + " (suspected)" if one.suspects else ""),
             None if event.lost_s is None else event.lost_s / HOUR,
             cost(event.accelerator_hours, price),
-            event.lost_steps,
+            event.lost_steps if run.from_logs else None,
             "corrected" if any(c.kind == "cause" for c in one.corrections) else one.confidence,
             one.action,
             one.time if run.dated else None,
@@ -126,9 +130,9 @@ def shares_sentence(run: Run) -> str:
     unknown = rows["unknown"]["count"]
     return (
         f"Hardware caused {own['count']:,} of {counted(len(run.failures), 'failure')} "
-        f"({percent(own['count_share'])})"
-        + ("" if by_cost is None else f" and {percent(by_cost)} of their cost")
-        + f", against {percent(own['llama3_share'])} for Llama 3 and Meta’s {percent(meta)}."
+        f"({own['count_share']:.0%})"
+        + ("" if by_cost is None else f" and {by_cost:.0%} of their cost")
+        + f". By count it caused {own['llama3_share']:.0%} of Llama 3’s, and {meta:.0%} at Meta."
         + f" No cause is known for {unknown:,}." * bool(unknown)
     )
 

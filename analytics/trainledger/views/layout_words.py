@@ -171,8 +171,8 @@ def premises(plan: Plan, run: str | None = None) -> list[str]:
         f"Kernel and network efficiencies are {fitted}.",
         f"The software overlaps {hidden} traffic, and attention is "
         f"{'fused' if job.fused else 'not fused'}.",
-        f"A failure comes every {duration(1 / rate if rate else None)}, scaled from {origin}. "
-        f"Checkpoints of {size(checkpoint_bytes(job))} go to a store that takes "
+        f"A failure comes every {duration(1 / rate if rate else None)}, rollbacks aside, scaled "
+        f"from {origin}. Checkpoints of {size(checkpoint_bytes(job))} go to a store that takes "
         f"{job.storage_gb_s:,g} GB/s, at the best interval.",
         f"The price {price}. A fault takes a {device.failure_domain}, so on average "
         f"{plan.spares:,.1f} more devices are out for repair and paid for. Energy is at full power "
@@ -297,4 +297,4 @@ def hardware_sentence(contenders: Sequence[Contender]) -> str:
         leaders += [f"{best.job.accelerator.name} for {unit}"] if best.per(merit) else []
     if not leaders:
         return "The job fits on none of the catalogue's hardware at this size."
-    return f"The most useful tokens come from {_listed(leaders)}."
+    return f"On assumed speeds and prices, the most useful tokens come from {_listed(leaders)}."

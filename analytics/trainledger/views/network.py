@@ -61,10 +61,15 @@ def outlook_sentence(scenario: Scenario, outlooks: Mapping[Transport, Outlook]) 
             f"{seconds(roce.step_s)}, and goodput paced against line rate is "
             f"{percent(roce.paced_goodput)}."
         )
+    matched = (
+        roce.paced_goodput < spray.paced_goodput - 0.002 < outlooks["roce_pinned"].paced_goodput
+    )
+    rival = f" {NAMES['roce_pinned']} would do about as well." if matched else ""
     return (
-        f"On this fabric, {NAMES[names[1]].lower()} in place of {NAMES[names[0]]} would take a "
+        f"If {scenario.job.exposed_share:.0%} of a step waits for this fabric, "
+        f"{NAMES[names[1]].lower()} in place of {NAMES[names[0]]} would take a "
         f"step from {seconds(roce.step_s)} to {seconds(spray.step_s)}, and goodput paced against "
-        f"line rate from {percent(roce.paced_goodput)} to {percent(spray.paced_goodput)}."
+        f"line rate from {percent(roce.paced_goodput)} to {percent(spray.paced_goodput)}.{rival}"
     )
 
 
@@ -73,7 +78,7 @@ def premises(scenario: Scenario) -> str:
     job = scenario.job
     return (
         f"This one is {scenario.fabric}. Hosts are {job.placement}, and {job.exposed_share:.0%} "
-        "of a step is spent waiting for the fabric."
+        f"of a step of {duration(job.step_s)} is spent waiting for the fabric."
     )
 
 
@@ -91,7 +96,7 @@ def completion_rows(scenario: Scenario, results: Completions, today: float | Non
             else "",
         }
         if today is not None:
-            row["Traffic"] = " to ".join(seconds(end * line_rate_s) for end in ends)
+            row["One collective"] = " to ".join(seconds(end * line_rate_s) for end in ends)
             row["Step"] = " to ".join(seconds(scenario.job.step_at(end, today)) for end in ends)
             if any(other.stall_s for other in results.values()):
                 fate = "survives" if result.survives else "times out, then restarts"
@@ -151,7 +156,7 @@ def protection_sentence(scenario: Scenario, spare: optical.Protection) -> str:
         f"{counted(scenario.optical.spares, 'spare')} per {scenario.optical.protected} leaves "
         f"would avoid {spare.avoided_per_year:.3g} of {spare.leaf_failures_per_year:.3g} leaf "
         f"failures a year, using {spare.optical_ports:,} ports on {spare.optical_switches:,} small "
-        f"optical switches. A failing leaf finds no spare {spare.exhausted_chance * 100:.3g}% of "
+        f"optical switches. A failing leaf finds no spare {spare.exhausted_chance * 100:.2g}% of "
         "the time."
     )
     if not spare.in_time:

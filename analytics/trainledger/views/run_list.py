@@ -43,7 +43,7 @@ def headline(runs: pl.DataFrame, price: float) -> str:
         aside = f" The cost of {counted(unsized, 'other run')} is unknown.{aside}"
         subject = counted(sized.height, "run" if real.height else "synthetic run")
     assumed = "an assumed " if price == DEFAULT_PRICE else ""
-    least = "at least " if sized["gaps"].any() else ""
+    least = "at least " if (sized["gaps"] | ~sized["from_logs"]).any() else ""
     return (
         f"{subject} lost {least}{_hours(lost)} of {_hours(hours)} accelerator-hours: "
         f"{money(lost * price)} at {assumed}${price:,.2f} an hour.{aside}"
@@ -57,6 +57,7 @@ def _hours(hours: float) -> str:
 def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
     """The columns that the page shows. Numbers stay numbers, so that they sort."""
     notes = pl.concat_list(
+        pl.when(~pl.col("from_logs")).then(pl.lit("upper bound")),
         pl.when("inferred").then(pl.lit("log format guessed")),
         pl.when("gaps").then(pl.lit("gaps in logs")),
         pl.when(pl.col("wall_s").is_null()).then(pl.lit("no clock")),

@@ -19,6 +19,8 @@ RANKING_TITLES = {
     "recency": "Baseline: 7-day half-life",
 }
 LIFT_HEADER = ("Ranking", "Lift (95%)", "Among servers in service (95%)")
+CHANCE = "Chance of a fault in 7 days"
+HEADER = ("Server", "Action", "Karma", CHANCE, "Why")
 _NAMED_AT_MOST = 3
 _COLUMNS = 60
 _MARKS = 500
@@ -26,6 +28,17 @@ _MARKS = 500
 
 def two_places(value: float) -> str:
     return f"{value:.2f}".replace("-", "−")
+
+
+def chance(share: float) -> str:
+    """A forecast is not good to a tenth of a point."""
+    return f"{share:.0%}" if share >= 0.0095 else "under 1%"
+
+
+def rows(servers: pl.DataFrame) -> list[tuple[str, ...]]:
+    """For `HEADER`."""
+    listed = servers.select("node", "action", "karma", "chance", "reasons").iter_rows()
+    return [(node, act, f"{score:.2f}", chance(p), why) for node, act, score, p, why in listed]
 
 
 def headline(karma: Karma) -> str:

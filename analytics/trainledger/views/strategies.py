@@ -8,8 +8,7 @@ import polars as pl
 
 from trainledger.books import ACCOUNTS, Totals
 from trainledger.units import DAY, HOUR, MINUTE, duration, percent
-from trainledger.views import stretches, theme
-from trainledger.views.lever_words import dollars
+from trainledger.views import lever_words, stretches, theme
 from trainledger.whatif.levers import Saving
 from trainledger.whatif.strategies import STRATEGIES, Comparison, Strategy
 from trainledger.whatif.strategies.history import Backtest

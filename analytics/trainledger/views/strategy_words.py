@@ -95,7 +95,7 @@ def break_even(found: Comparison) -> str | None:
     if "islands" not in found.outcomes:
         return None
     if found.break_even is None or found.break_even < 0.0005:
-        return "Islands gain nothing over the better of the others, even if their tokens are worth as much as any."
+        return "Islands lead by nothing here, even if their tokens are worth as much as any."
     return (
         "The islands' lead over both others is gone if their tokens are worth "
         f"{percent(found.break_even)} less. "

@@ -31,7 +31,6 @@ def command(
     """Score servers, and say which to drain."""
     from trainledger.cli import inputs
     from trainledger.models.karma import exports
-    from trainledger.units import percent
     from trainledger.views import results
     from trainledger.views import servers as views
 
@@ -51,14 +50,7 @@ def command(
     else:
         output.say(views.headline(karma) + "\n")
         worst = karma.urgent.head(max(_SHOWN, len(karma.nodes("drain"))))
-        rows = worst.select("node", "action", "karma", "chance", "reasons").iter_rows()
-        output.print_table(
-            ("Server", "Action", "Karma", "Fault in 7 days", "Why"),
-            (
-                (node, act, f"{score:.2f}", percent(chance), why)
-                for node, act, score, chance, why in rows
-            ),
-        )
+        output.print_table(views.HEADER, views.rows(worst))
         output.say(f"{worst.height:,} of {karma.servers.height:,} shown. Karma 0.5 is average.\n")
         output.say(views.skill_sentence(karma.backtest))
         if karma.backtest:
