@@ -109,7 +109,7 @@ def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared):
     cli("import", shared("traces/other/mmseg-three-attempts.txt"))
     fix = opened("fix")
     assert "$" not in said(fix)
-    assert set(fix.table[0].value["Net"]) == {"unknown"}
+    assert {row["Net"] for row in fix.tables()[0]} == {"unknown"}
     assert "16,384" not in said(opened("strategies"))
     assert re.search(r"worth \$\d{3},", said(opened("fix", had="8")))
     assert "a failure every 7.5 h" in said(opened("strategies", had="8"))
