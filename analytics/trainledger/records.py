@@ -40,8 +40,7 @@ class Event(StrEnum):
     WRAPPER_START = "wrapper_start"
     """A job script's first stamp: the launch of the attempt that follows."""
     LAUNCH = "launch"
-    """A line that the trainer prints early, each time it starts. `name` is `sole` where one
-    process alone prints it, so that a second such line is always a new attempt."""
+    """The first line of a launch. A reader gives one for each, however many ranks announce it."""
     SETTING = "setting"
     """`name` is a `Setting`, `value` its text."""
     INITIALISED = "initialised"

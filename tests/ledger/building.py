@@ -34,7 +34,7 @@ class Log:
 
     def launch(self, resume=0, folder="/ckpt/demo", told=True, **settings):
         """Takes 60 s, of which 15 s restore."""
-        self.say("launch", name="sole")
+        self.say("launch")
         for name, value in {"checkpoint_dir": folder, **settings}.items():
             if value:
                 self.say("setting", False, name=name, value=str(value))

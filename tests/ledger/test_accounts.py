@@ -66,7 +66,7 @@ def test_a_last_attempt_that_only_restored_still_decides_what_is_lost():
 
 
 def test_a_counter_that_starts_again_keeps_the_work_and_warns():
-    log = Log().launch().steps(120).save().end().say("launch", name="sole")
+    log = Log().launch().steps(120).save().end().say("launch")
     log.say("restore_start", step=120, value="/ckpt/demo/step-120").wait(60)
     log.say("setting", name="checkpoint_dir", value="/ckpt/demo").say(
         "train_start", step=0

@@ -35,10 +35,10 @@ def test_standard_error_is_shared_out_among_the_launches_of_its_job():
     assert (spent(run)["detect"], spent(run)["wait"]) == (640, 100)
 
 
-def test_a_launchers_lines_before_a_launch_belong_to_it():
-    log = Log().launch().steps(20).save().end().wait(3000).say("alive").wait(10)
-    run = one_run(log.launch(20).steps(10))
-    assert (spent(run)["wait"], spent(run)["initialise"]) == (3000, 55)
+def test_lines_long_after_an_ending_are_the_next_launchs_though_none_is_announced():
+    log = Log().launch().steps(20).save().end().wait(5).say("alive").wait(3000).say("alive")
+    run = one_run(log.wait(50).steps(10))
+    assert (spent(run)["wait"], spent(run)["initialise"]) == (3000, 50)
 
 
 def test_an_error_that_training_survived_ends_nothing():

@@ -36,7 +36,7 @@ def test_what_is_recorded_is_read_back(read, tmp_path):
     assert [first[key] for key in ("lane", "step", "loss", "samples")] == ["2", 41, 2.5, 64]
     assert math.isnan(second["loss"])
     launch = [
-        ("launch", None, "sole", None),
+        ("launch", None, None, None),
         ("setting", None, "run_name", 'a "b"'),
         ("setting", None, "job_id", "7"),
     ]

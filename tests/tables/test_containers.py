@@ -13,7 +13,8 @@ import zstandard
 from tests.tables.samples import JOBS_CSV, PODS, SACCT
 from trainledger import hosts, limits
 from trainledger.errors import InputError
-from trainledger.readers import containers, documents, read_paths
+from trainledger.readers import containers, read_paths
+from trainledger.readers.json import document
 
 TEXT = SACCT.encode()
 LONG = TEXT + b"".join(b"%d|a|u|FAILED|None|None||1||\n" % n for n in range(100, 9000))
@@ -115,7 +116,7 @@ def test_past_a_limit_the_file_is_refused(read, monkeypatch, lowered, content):
 @pytest.mark.parametrize("block", [1, 7, 100])
 def test_json_is_streamed_across_any_block_boundary(read, monkeypatch, block):
     whole = read(PODS)
-    monkeypatch.setattr(documents, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(document, "_BLOCK_BYTES", block)
     streamed = read(PODS)
     assert streamed["jobs"].equals(whole["jobs"])
     assert streamed.source.lines == len(json.dumps(PODS, indent=1).splitlines())

@@ -116,6 +116,13 @@ def test_a_job_scripts_lines_set_launches_and_extend_nothing(booked, at):
     assert (run.wall_s, run.restart_phases["wait"]) == (1160, 840)
 
 
+def test_a_launchers_lines_before_a_launch_belong_to_it(booked, at):
+    failed = f"[{at(100)}] failed (exitcode: 1) local_rank: 0"
+    early = f"[{at(3100)}] [INFO] Setting ds_accelerator to cuda"
+    run = booked([*launch(at, 0, range(1, 11)), failed, early, *launch(at, 3155, range(11, 21))])
+    assert (run.restart_phases["wait"], run.restart_phases["initialise"]) == (3000, 55)
+
+
 def test_a_container_in_utc_under_a_local_job_script(booked, at):
     run = booked(["Mon Mar  2 00:00:00 PST 2026", *launch(at, 60, range(1, 11))])
     assert run.wall_s == 160

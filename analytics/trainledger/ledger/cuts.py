@@ -1,4 +1,9 @@
-"""Finds where one launch ends and the next begins in a single log."""
+"""Cuts one log's records between launches.
+
+A reader says which line opens each launch that it can see; `readers/text/launches.py` does so for
+console output. This adds the restarts that only the records show, in any format: a counter that
+goes back, a start-up event among the steps, or an ending followed by a pause.
+"""
 
 from collections.abc import Sequence
 
@@ -23,11 +28,8 @@ Cut = tuple[int, int]
 """The first step record and the first mark of a piece."""
 
 
-def find_cuts(
-    steps: Steps, ranks: np.ndarray, marks: Sequence[Mark], troubled: frozenset[int]
-) -> list[Cut]:
-    """`troubled` holds the lines that report a failure; they never open a launch."""
-    log = _Log(steps, marks, troubled)
+def find_cuts(steps: Steps, ranks: np.ndarray, marks: Sequence[Mark]) -> list[Cut]:
+    log = _Log(steps, marks)
     back = _steps_back(steps, ranks)[::-1]
     for index, mark in enumerate(marks):
         while back and back[-1] < mark.position:
@@ -62,19 +64,14 @@ def _repeats(steps: Steps, row: int) -> bool:
 class _Log:
     """Reads marks in order, keeping what the current piece has shown so far."""
 
-    def __init__(self, steps: Steps, marks: Sequence[Mark], troubled: frozenset[int]) -> None:
-        self.steps, self.marks, self.troubled = steps, marks, troubled
+    def __init__(self, steps: Steps, marks: Sequence[Mark]) -> None:
+        self.steps, self.marks = steps, marks
         self.cuts: list[Cut] = []
-        self._open(0, 0)
+        self._cut(0, 0)
 
-    def _open(self, position: int, first_mark: int) -> None:
+    def _cut(self, position: int, first_mark: int) -> None:
         self.cuts.append((position, first_mark))
-        self.launch: Mark | None = None
-        self.started: Mark | None = None
-        self.ended = False
-
-    def _cut(self, position: int, index: int) -> None:
-        self._open(position, self._first_mark(position, index))
+        self.launched = self.started = self.ended = False
 
     def step_back(self, position: int, index: int) -> None:
         if position > self.cuts[-1][0]:
@@ -84,21 +81,21 @@ class _Log:
         mark = self.marks[index]
         stepped = mark.position > self.cuts[-1][0]
         if mark.kind == Event.WRAPPER_START:
-            if stepped or self.launch or self.started or self.ended:
-                self._open(mark.position, index)
-        elif mark.kind == Event.LAUNCH:
-            if stepped or self.ended or self._launches_again(mark):
+            if stepped or self.launched or self.started or self.ended:
                 self._cut(mark.position, index)
-            self.launch = mark
+        elif mark.kind == Event.LAUNCH:
+            if stepped or self.ended or self.launched:
+                self._cut(mark.position, index)
+            self.launched = True
         elif mark.kind in _STARTING:
             if stepped and self._steps_follow(index) and self._restarts(mark):
                 self._cut(mark.position, index)
-            self.started = mark
+            self.started = True
         elif mark.kind == Event.END:
             if not stepped or not self._steps_follow(index, unannounced=True):
                 self.ended = True
             elif self._really_ended(mark):
-                self._cut(mark.position, self._next_stretch(index))
+                self._cut(mark.position, self._after_ending(index))
             elif self._goes_on(mark.position):
                 self._survived(index)
 
@@ -117,17 +114,6 @@ class _Log:
                 self.marks[index].kind = Event.ALIVE
             index -= 1
         self.ended = False
-
-    def _launches_again(self, mark: Mark) -> bool:
-        if self.launch is None:
-            return False
-        if mark.name == "sole":
-            return True
-        if mark.time is None or self.launch.time is None:
-            return self.started is not None
-        if self.started and self.started.time is not None and mark.time > self.started.time + 1:
-            return True
-        return abs(mark.time - self.launch.time) > RANKS_APART_S
 
     def _next_stretch(self, index: int) -> int:
         """The first mark that comes after the next step."""
@@ -161,33 +147,10 @@ class _Log:
         earlier = self.steps["time"][max(self.cuts[-1][0], mark.position - 20) : mark.position]
         return bool(pause_s > 10 + 2 * np.nanmax(np.diff(earlier), initial=0))
 
-    def _first_mark(self, position: int, index: int) -> int:
-        """Takes in the launcher's lines just before: those after the longest silence."""
-        marks, floor = self.marks, self.cuts[-1][1]
-        opening = marks[index] if index < len(marks) and marks[index].position == position else None
-        began = opening.time if opening else None
-        if began is None and not opening and position < self.steps.size:
-            began = float(self.steps["time"][position])
-        first = index
-        while first > floor:
-            mark = marks[first - 1]
-            if mark.position != position or mark.kind not in (Event.ALIVE, Event.SETTING):
-                break
-            if mark.line in self.troubled:
-                break
-            first -= 1
-        if began is None:  # the next stamp stands in for an unstamped launch line
-            began = next((mark.time for mark in marks[index : index + 200] if mark.time), None)
-        before = [mark.time for mark in marks[max(floor, first - 5) : first] if mark.time]
-        if position > self.cuts[-1][0]:
-            before.append(float(self.steps["time"][position - 1]))
-        latest = float(np.nanmax([-np.inf, *before]))
-        best, longest, resume = index, 0.0, first
-        for at in range(first, index + 1):
-            time = began if at == index else marks[at].time
-            if time is None or began is None:
-                continue
-            if began - time <= RANKS_APART_S and time - latest >= longest:
-                best, longest = resume, time - latest
-            latest, resume = max(latest, time), at + 1
-        return best
+    def _after_ending(self, index: int) -> int:
+        """The first mark that is too late to be the dying launch's."""
+        stop, ended = self._next_stretch(index), self.marks[index].time or np.inf
+        late = (
+            at for at in range(index, stop) if (self.marks[at].time or 0) > ended + RANKS_APART_S
+        )
+        return next(late, stop)

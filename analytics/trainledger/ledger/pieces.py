@@ -115,21 +115,20 @@ def cut_pieces(logs: Logs) -> list[Piece]:
 
 def _streams(
     reading: Reading, as_read: Reading
-) -> Iterator[tuple[Any, Any, pl.DataFrame, pl.DataFrame, frozenset[int]]]:
-    """Stream, lane, steps, events and the lines that match a failure signature."""
+) -> Iterator[tuple[Any, Any, pl.DataFrame, pl.DataFrame]]:
+    """Stream, lane, steps and events."""
     steps, events = (
         reading[name].hstack([as_read[name]["time"].alias("spelt")]) for name in ("steps", "events")
     )
-    troubled = frozenset(reading["signals"]["line"].to_list())
     keys = ["stream", "lane"]
     streams, lanes = ({*_values(steps[key]), *_values(events[key])} for key in keys)
     if len(streams) == len(lanes) == 1:
-        yield streams.pop(), lanes.pop(), steps, events, troubled
+        yield streams.pop(), lanes.pop(), steps, events
         return
     by_stream = [frame.partition_by(keys, as_dict=True) for frame in (steps, events)]
     for stream, lane in sorted({*by_stream[0], *by_stream[1]}, key=str):
         own_steps = by_stream[0].get((stream, lane), steps.clear())
-        yield stream, lane, own_steps, by_stream[1].get((stream, lane), events.clear()), troubled
+        yield stream, lane, own_steps, by_stream[1].get((stream, lane), events.clear())
 
 
 def _values(names: pl.Series) -> list[str | None]:
@@ -147,7 +146,6 @@ def _pieces(
     lane: str | None,
     steps: pl.DataFrame,
     events: pl.DataFrame,
-    troubled: frozenset[int],
 ) -> list[Piece]:
     steps = strays.without_garbled(steps, events)
     records = Steps.of(steps, index)
@@ -159,7 +157,7 @@ def _pieces(
     if steps["rank"].null_count() < steps.height:
         given = steps["rank"]
         ranks = (given.fill_null(-1) if given.has_nulls() else given).to_numpy()
-    cuts = [*find_cuts(records, ranks, marks, troubled), (records.size, len(marks))]
+    cuts = [*find_cuts(records, ranks, marks), (records.size, len(marks))]
     pieces = []
     for (low, first), (high, last) in itertools.pairwise(cuts):
         own, rows = marks[first:last], records[low:high]

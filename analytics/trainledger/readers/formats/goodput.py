@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.entries import Entries, Fields, as_frame, instant, whole
+from trainledger.readers.json.frames import Fields, FlatObjects, as_frame, instant, whole
 from trainledger.records import Clock, Ending, Event, Setting, table
 
 _SAVE_START = "checkpoint_manager_blocking_start_time"
@@ -68,7 +68,7 @@ def _score(file: Input) -> int:
 
 
 def _read(file: Input) -> Parsed | None:
-    entries = Entries(file, _WRAPPER if f'"{_WRAPPER}"' in file.sample else None)
+    entries = FlatObjects(file, _WRAPPER if f'"{_WRAPPER}"' in file.sample else None)
     steps, said, slices_out = _records(_frames(file, entries))
     entries.reject(steps.filter(_TIME.is_null() | pl.col("step").is_null())["line"])
     entries.reject(said.filter(_TIME.is_null())["line"])
@@ -94,7 +94,7 @@ def _read(file: Input) -> Parsed | None:
     )
 
 
-def _frames(file: Input, entries: Entries) -> Iterator[pl.DataFrame]:
+def _frames(file: Input, entries: FlatObjects) -> Iterator[pl.DataFrame]:
     if re.match(r'\s*\{[^{\[]*"entries"\s*:\s*\[', file.sample):
         return entries.in_list(_FIELDS, "entries")
     return entries.in_any(_FIELDS, _STEP)
@@ -174,10 +174,7 @@ def _events(said: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     finish = _TIME + pl.col("duration_s").fill_null(0)
     stops_blocking = pl.when("background").then(_is(Event.SAVE_STAGED))
     parts = [
-        said.with_columns(
-            duration_s=pl.lit(None, pl.Float64),
-            name=pl.when(_KIND == Event.LAUNCH).then(pl.lit("sole")).otherwise("name"),
-        ),
+        said.with_columns(duration_s=pl.lit(None, pl.Float64)),
         said.filter(_KIND == Event.LAUNCH).with_columns(
             kind=_is(Event.SETTING),
             name=pl.lit(Setting.RUN_NAME.value),

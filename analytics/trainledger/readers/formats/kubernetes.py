@@ -7,7 +7,8 @@ import polars as pl
 from trainledger import signatures
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.documents import Document, dig, is_json
+from trainledger.readers.json.document import Document, is_json
+from trainledger.readers.json.values import dig
 from trainledger.readers.kubernetes import generations, servers, workloads
 from trainledger.readers.kubernetes.findings import Findings, Object, full_name, text
 from trainledger.readers.kubernetes.pods import Pod, read_pod

@@ -3,7 +3,7 @@
 import polars as pl
 
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.entries import Entries, Fields, gathered, whole
+from trainledger.readers.json.frames import Fields, FlatObjects, gathered, whole
 from trainledger.records import Clock, Event, Setting, table
 from trainledger.units import DAY, HOUR, MINUTE, counted
 
@@ -30,7 +30,7 @@ def _seconds(elapsed: pl.Expr) -> pl.Expr:
 
 
 def _read(file: Input) -> Parsed | None:
-    entries = Entries(file)
+    entries = FlatObjects(file)
     records = gathered(list(entries.in_any(_FIELDS)), _FIELDS).with_columns(
         whole("total_steps"),
         step=whole("current_steps"),
@@ -52,7 +52,7 @@ def _read(file: Input) -> Parsed | None:
     launches = records.filter("launch").with_columns(time=0.0)
     events = pl.concat(
         [
-            _event(launches, Event.LAUNCH, "sole"),
+            _event(launches, Event.LAUNCH),
             _event(launches.drop_nulls("total_steps"), Event.SETTING, Setting.LAST_STEP).hstack(
                 launches.select(value=pl.col("total_steps").drop_nulls().cast(pl.String))
             ),

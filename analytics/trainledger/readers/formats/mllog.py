@@ -9,7 +9,8 @@ import polars as pl
 
 from trainledger import signatures
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.entries import Entries, Object, decode, number
+from trainledger.readers.json.frames import FlatObjects
+from trainledger.readers.json.values import Object, decode, number
 from trainledger.records import Clock, Ending, Event, Setting, table
 
 _MARK = ":::MLLOG"
@@ -62,7 +63,7 @@ def _score(file: Input) -> int:
 
 
 def _read(file: Input) -> Parsed | None:
-    entries = Entries(file)
+    entries = FlatObjects(file)
     records: list[_Record] = []
     signals = [table("signals")]
     for chunk in file.chunks():
@@ -95,7 +96,7 @@ def _read(file: Input) -> Parsed | None:
     )
 
 
-def _records(lines: pl.DataFrame, entries: Entries) -> Iterator[_Record]:
+def _records(lines: pl.DataFrame, entries: FlatObjects) -> Iterator[_Record]:
     for line, text in lines.iter_rows():
         for written in text.split(_MARK)[1:]:
             found = decode(written.lstrip())
@@ -161,7 +162,7 @@ def _events(trial: _Trial) -> list[Object]:
     launch = trial.first("init_start") or trial.records[0]
     wrapper = trial.first("cache_clear")
     rows = [wrapper.row(kind=Event.WRAPPER_START)] if wrapper and wrapper is not launch else []
-    rows.append(launch.row(kind=Event.LAUNCH, name="sole"))
+    rows.append(launch.row(kind=Event.LAUNCH))
     if benchmark := trial.stated("submission_benchmark"):
         seed = trial.stated("seed")
         name = ascii(benchmark).strip("'") + ("" if seed is None else f" seed {seed!a}")

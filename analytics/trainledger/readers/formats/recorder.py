@@ -7,7 +7,7 @@ import polars as pl
 from trainledger import signatures
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.entries import Entries, Fields, gathered, instant, whole
+from trainledger.readers.json.frames import Fields, FlatObjects, gathered, instant, whole
 from trainledger.recorder import FORMAT_VERSION
 from trainledger.records import Clock, Ending, Event, Setting, table
 
@@ -51,7 +51,7 @@ def _score(file: Input) -> int:
 
 
 def _read(file: Input) -> Parsed | None:
-    entries = Entries(file)
+    entries = FlatObjects(file)
     steps, others = [], [_records(gathered([], _FIELDS), entries)]
     for frame in entries.in_any(_FIELDS):
         records = _records(frame, entries)
@@ -69,7 +69,7 @@ def _read(file: Input) -> Parsed | None:
     )
 
 
-def _records(frame: pl.DataFrame, entries: Entries) -> pl.DataFrame:
+def _records(frame: pl.DataFrame, entries: FlatObjects) -> pl.DataFrame:
     newer = frame.filter(pl.col("trainledger") > FORMAT_VERSION)
     if newer.height:
         raise InputError(
@@ -104,8 +104,6 @@ def _events(said: pl.DataFrame) -> pl.DataFrame:
         kind=_EVENT.replace_strict(kinds, default=Event.ALIVE.value, return_dtype=pl.String),
         name=pl.when((_EVENT == "end") & ~known_ending)
         .then(pl.lit(Ending.CRASHED.value))
-        .when(_EVENT == "launch")
-        .then(pl.lit("sole"))
         .otherwise("name"),
         value=pl.when(_EVENT == "resize").then(pl.col("accelerators").cast(pl.String)),
     )

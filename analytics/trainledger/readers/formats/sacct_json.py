@@ -8,7 +8,8 @@ import polars as pl
 
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.documents import Document, dig, is_json, objects, words
+from trainledger.readers.json.document import Document, is_json
+from trainledger.readers.json.values import dig, objects, words
 from trainledger.readers.slurm.accounting import Accounts
 from trainledger.readers.tabular.skipped import skipped_rows
 

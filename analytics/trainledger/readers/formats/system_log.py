@@ -10,8 +10,8 @@ import polars as pl
 from trainledger import signatures
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.documents import Document, is_json
 from trainledger.readers.file_names import server_in
+from trainledger.readers.json.document import Document, is_json
 from trainledger.readers.stamps import Stamps, with_years
 from trainledger.readers.text.finder import Lines, find_lines
 from trainledger.records import CLOCK, Clock, table

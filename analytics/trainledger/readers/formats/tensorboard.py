@@ -8,7 +8,8 @@ import polars as pl
 from trainledger.errors import InputError
 from trainledger.readers import tfevents
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.entries import Object, decode, whole
+from trainledger.readers.json.frames import whole
+from trainledger.readers.json.values import Object, decode
 from trainledger.readers.tfevents import Summaries
 from trainledger.records import Clock, Ending, Event, Setting, table
 
@@ -78,7 +79,7 @@ def _read(file: Input) -> Parsed:
     if steps.height or Setting.CHECKPOINT_DIR in settings:
         opening = {"line": 1, "time": found.opened, "clock": Clock.UTC.value}
         closing = opening | {"line": found.latest[0], "time": found.latest[1]}
-        events = [opening | {"kind": Event.LAUNCH, "name": "sole"}]
+        events = [opening | {"kind": Event.LAUNCH}]
         events += [
             opening | {"kind": Event.SETTING, "name": n, "value": v} for n, v in settings.items()
         ]

@@ -1,7 +1,7 @@
 """The console output of a known trainer, or of its launcher alone."""
 
 from trainledger.readers.base import Format, Input
-from trainledger.readers.documents import is_json
+from trainledger.readers.json.document import is_json
 from trainledger.readers.text import choosing, logs, patterns
 from trainledger.readers.text.finder import Lines
 

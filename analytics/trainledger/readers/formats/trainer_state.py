@@ -1,18 +1,16 @@
 """The `trainer_state.json` in each of Hugging Face's checkpoints. It has no clock."""
 
-import re
-
 import polars as pl
 
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.entries import Entries, Fields, gathered, whole
+from trainledger.readers.json.frames import Fields, FlatObjects, gathered, whole
+from trainledger.readers.json.values import number
 from trainledger.records import Ending, Event, Setting, table
 
 _FIELDS: Fields = dict.fromkeys(
     ("step", "loss", "grad_norm", "learning_rate", "num_input_tokens_seen", "train_runtime"),
     pl.Float64,
 )
-_COUNT = r'\s*:\s*"?([1-9]\d{0,14})(\.0)?[\s",}]'
 _SETTINGS = {"max_steps": Setting.LAST_STEP, "logging_steps": Setting.LOG_INTERVAL}
 
 
@@ -21,7 +19,7 @@ def _score(file: Input) -> int:
 
 
 def _read(file: Input) -> Parsed | None:
-    entries = Entries(file)
+    entries = FlatObjects(file)
     history = gathered(list(entries.in_list(_FIELDS, "log_history")), _FIELDS)
     history = history.with_columns(whole("step"), samples=whole("num_input_tokens_seen"))
     entries.reject(history.filter(pl.col("step").is_null())["line"])
@@ -33,9 +31,9 @@ def _read(file: Input) -> Parsed | None:
     if steps.is_empty():
         return None
     events = [
-        {"line": 1, "kind": Event.SETTING, "name": setting, "value": stated[1]}
+        {"line": 1, "kind": Event.SETTING, "name": setting, "value": str(int(stated))}
         for key, setting in _SETTINGS.items()
-        if (stated := re.search(f'"{key}"{_COUNT}', entries.outside))
+        if (stated := number(entries.envelope.get(key))) and 1 <= stated < 1e15 and stated % 1 == 0
     ]
     if history.select(summary.last()).item() and entries.lines > history["line"][-1]:
         events.append({"line": entries.lines, "kind": Event.END, "name": Ending.COMPLETED})

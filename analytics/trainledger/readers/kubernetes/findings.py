@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from trainledger.readers.documents import dig, objects, words
+from trainledger.readers.json.values import dig, objects, words
 from trainledger.records import Clock
 
 Object = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trainledger.readers.documents import dig, objects
+from trainledger.readers.json.values import dig, objects
 from trainledger.readers.kubernetes.findings import (
     Findings,
     Object,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from trainledger.readers.documents import dig, objects
+from trainledger.readers.json.values import dig, objects
 from trainledger.readers.kubernetes.findings import (
     Findings,
     Object,

@@ -1,6 +1,6 @@
 """JobSets, PyTorchJobs and Jobs. Their pods tell more, so these rows only stand in for them."""
 
-from trainledger.readers.documents import dig, objects
+from trainledger.readers.json.values import dig, objects
 from trainledger.readers.kubernetes.findings import (
     Findings,
     Object,

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from trainledger.errors import InputError
 from trainledger.readers.base import Input
-from trainledger.readers.documents import is_json
+from trainledger.readers.json.document import is_json
 from trainledger.readers.tabular import binary, delimited, nested
 from trainledger.readers.tabular.table import Table
 

@@ -7,7 +7,8 @@ from typing import Any
 import polars as pl
 
 from trainledger.readers.base import Input
-from trainledger.readers.documents import Document, objects, words
+from trainledger.readers.json.document import Document
+from trainledger.readers.json.values import objects, words
 from trainledger.readers.tabular.table import Table, check_width
 
 _BATCH_ROWS = 50_000

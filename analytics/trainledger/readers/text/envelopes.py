@@ -9,7 +9,7 @@ import polars as pl
 from trainledger import limits
 from trainledger.errors import InputError
 from trainledger.readers.base import Input
-from trainledger.readers.documents import Document
+from trainledger.readers.json.document import Document
 from trainledger.readers.stamps import Stamps
 from trainledger.readers.text.finder import blocks
 from trainledger.readers.text.grammar import TEXT

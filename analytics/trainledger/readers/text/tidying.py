@@ -22,8 +22,6 @@ def tidied(marks: list[Mark], steps: Steps, *, relaunched: bool) -> list[Mark]:
     for mark in marks:
         if mark.kind == Event.SAVE_START and mark.duration_s:  # reported in hindsight
             mark.time, mark.duration_s = mark.time - mark.duration_s, None
-        elif mark.kind == Event.LAUNCH:
-            mark.name = "sole"  # The other ranks' announcements are gone.
         elif mark.kind == Event.SETTING:
             mark.step = None
     return _thinned([mark for mark in marks if mark.timed or mark.kind != Event.ALIVE], steps)

@@ -4,27 +4,21 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from trainledger import limits
-from trainledger.errors import InputError
-from trainledger.readers import moulds
 from trainledger.readers.base import Input
-from trainledger.readers.moulds import Fields as Fields
-from trainledger.readers.moulds import Offsets
+from trainledger.readers.json import templates
+from trainledger.readers.json.document import Document
+from trainledger.readers.json.templates import Fields as Fields
+from trainledger.readers.json.templates import Offsets
+from trainledger.readers.json.values import Object, decode, number
 from trainledger.readers.text.finder import line_ends
 from trainledger.units import counted
 
-Object = dict[str, Any]
-
-_DECODER = json.JSONDecoder(strict=False)
-_BETWEEN = re.compile(r"[\s,]*")
 # A list may follow a few lines that a tool printed first.
-_LIST = r"\A(?:[^\n{]*\n){0,20}?\s*\[(?=\s*\{)"
-_DOCUMENT = re.compile(_LIST + r'|\s*\{[ \t]*\n\s*"')
+_DOCUMENT = re.compile(r'\A(?:[^\n{]*\n){0,20}?\s*\[(?=\s*\{)|\s*\{[ \t]*\n\s*"')
 _FEW_LINES = 256
 _BATCH = 50_000
 # Polars follows nesting on the stack, so it is given no line long enough to overflow it.
@@ -45,18 +39,6 @@ def instant(seconds: pl.Expr) -> pl.Expr:
     return pl.when(seconds.is_between(0, 7.3e9)).then(seconds).otherwise(in_milliseconds)
 
 
-def decode(text: str, start: int = 0) -> tuple[Any, int] | None:
-    """The JSON value at `start` and where it ends, or None if there is none."""
-    try:
-        return _DECODER.raw_decode(text, start)
-    except ValueError:
-        return None
-    except RecursionError:
-        raise InputError(
-            f"its JSON is nested deeper than the limit of {limits.JSON_DEPTH}. Export it again."
-        ) from None
-
-
 def as_frame(found: list[tuple[int, Object]], fields: Fields) -> pl.DataFrame:
     """`line` and `fields`. A value of the wrong kind is null."""
     columns = [pl.Series("line", [line for line, _ in found], pl.UInt32)]
@@ -68,14 +50,6 @@ def as_frame(found: list[tuple[int, Object]], fields: Fields) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def number(value: object) -> float | None:
-    """A JSON number, or text that spells one, such as `"nan"`."""
-    try:
-        return float(value) if isinstance(value, int | float | str) else None
-    except (ValueError, OverflowError):
-        return None
-
-
 def _text(value: object) -> str | None:
     if value is None or isinstance(value, dict | list):
         return None
@@ -83,7 +57,7 @@ def _text(value: object) -> str | None:
     return text.encode(errors="replace").decode()
 
 
-class Entries:
+class FlatObjects:
     """One pass over a file's objects, which counts what it could not read."""
 
     def __init__(self, file: Input, unwrap: str | None = None) -> None:
@@ -92,8 +66,8 @@ class Entries:
         """A key that, where an object has it, holds the object that is wanted."""
         self.lines = 0
         self.rejected = 0
-        self.outside = ""
-        """After `in_list`, the document's text before and after the list."""
+        self.envelope: Object = {}
+        """After `in_list`, what stood beside the list."""
         self._first_rejected = 0
         self._cut = False
 
@@ -135,7 +109,7 @@ class Entries:
             if filled.size < lines.size:
                 (chunk, edges), lines = _picked(chunk, edges, filled), lines[filled]
             if usual:
-                frames, left = moulds.cast(chunk, edges, lines, usual)
+                frames, left = templates.read_alike(chunk, edges, lines, usual)
                 yield from frames
                 if frames:
                     (chunk, edges), lines = _picked(chunk, edges, left), lines[left]
@@ -169,54 +143,18 @@ class Entries:
 
     def in_list(self, fields: Fields, key: str | None = None) -> Iterator[pl.DataFrame]:
         """The same from a document: the list under `key`, else its objects, in a list or not."""
-        found = self._listed(key)
+        document = Document(self.file, [key] if key else (), amid_text=True)
+        found = ((line, self._inner(one)) for line, one in document if isinstance(one, dict))
         while batch := list(islice(found, _BATCH)):
             yield as_frame(batch, fields)
-
-    def _listed(self, key: str | None) -> Iterator[tuple[int, Object]]:
-        text = self._document()
-        self.lines = text.count("\n") + (not text.endswith("\n"))
-        opening = re.compile(rf'"{key}"\s*:\s*\[' if key else _LIST)
-        opened = opening.search(text)
-        at, seen, line, inside = opened.end() if opened else 0, 0, 1, bool(opened)
-        self.outside = text[:at]
-        while (at := _skip(text, at)) < len(text) or inside:
-            if inside and text.startswith("]", at):
-                # Exports are often several pages, one after another.
-                opened = opening.search(text, at) if key else re.compile(r"\[").search(text, at)
-                if not opened:
-                    self.outside += text[at:]
-                    return
-                at = opened.end()
-                continue
-            line, seen = line + text.count("\n", seen, at), at
-            if (found := decode(text, at)) is None:
-                self._cut = True
-                self.reject([line])
-                return
-            entry, at = found
-            if isinstance(entry, dict):
-                yield line, self._inner(entry)
-
-    def _document(self) -> str:
-        content = bytearray()
-        for chunk in self.file.chunks():
-            content += chunk
-            if len(content) > limits.DOCUMENT_BYTES:
-                raise InputError(
-                    "it is one JSON document, larger than the limit of "
-                    f"{limits.size(limits.DOCUMENT_BYTES)}. Save it as JSON lines."
-                )
-        return content.decode(errors="replace")
+        self.lines, self.envelope = document.lines, document.envelope
+        if document.rejected:
+            self._cut = True
+            self.reject([document.damaged_at or document.lines])
 
     def _inner(self, entry: Object) -> Object:
         inner = entry.get(self.unwrap) if self.unwrap else None
         return inner if isinstance(inner, dict) else entry
-
-
-def _skip(text: str, at: int) -> int:
-    between = _BETWEEN.match(text, at)
-    return between.end() if between else at
 
 
 def _picked(text: bytes, edges: Offsets, at: Offsets) -> tuple[bytes, Offsets]:

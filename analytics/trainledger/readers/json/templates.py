@@ -1,6 +1,6 @@
 """Reads JSON lines that differ in their digits alone as a matrix of bytes.
 
-A step log is millions of such lines. One of them is parsed as JSON and becomes the mould; the
+A step log is millions of such lines. One of them is parsed as JSON and becomes the template; the
 others are compared with it byte by byte, which is several times quicker than parsing each.
 """
 
@@ -20,11 +20,11 @@ Bytes = NDArray[np.uint8]
 
 _WORTHWHILE_LINES = 500
 _LONGEST_LINE = 300
-_MOULDS_PER_LENGTH = 3
+_TEMPLATES_PER_LENGTH = 3
 
 
 @dataclass(frozen=True)
-class _Mould:
+class _Template:
     lowest: Bytes
     leeway: Bytes
     """How far above `lowest` each byte may be: 9 in a number, else 0."""
@@ -33,37 +33,37 @@ class _Mould:
     texts: Mapping[str, str]
 
 
-def cast(
+def read_alike(
     text: bytes, edges: Offsets, lines: Offsets, fields: Fields
 ) -> tuple[list[pl.DataFrame], Offsets]:
-    """Frames of `line` and `fields` for lines that fit a mould, and the places of the others."""
+    """Frames of `line` and `fields` for lines that fit a template, and the places of the others."""
     lengths, frames = np.diff(edges), []
     left = np.ones(lengths.size, dtype=bool)
     counts = np.bincount(np.minimum(lengths, _LONGEST_LINE))[:_LONGEST_LINE]
     for length in np.flatnonzero(counts >= _WORTHWHILE_LINES).tolist():
         windows = sliding_window_view(np.frombuffer(text, np.uint8), length)
         at = np.flatnonzero(lengths == length)
-        for _ in range(_MOULDS_PER_LENGTH):
+        for _ in range(_TEMPLATES_PER_LENGTH):
             if at.size < _WORTHWHILE_LINES:
                 break
             rows = windows[edges[at]]
-            if (mould := _mould(rows[at.size // 2].tobytes(), fields)) is None:
+            if (template := _template(rows[at.size // 2].tobytes(), fields)) is None:
                 break
-            rows -= mould.lowest  # a byte below it wraps round to a large one
+            rows -= template.lowest  # a byte below it wraps round to a large one
             fits = np.ones(at.size, dtype=bool)
-            fits[np.flatnonzero(rows > mould.leeway) // length] = False
+            fits[np.flatnonzero(rows > template.leeway) // length] = False
             columns = {
                 name: (_value(rows[:, whole]) + _fraction(rows[:, fraction]))[fits]
-                for name, (whole, fraction) in mould.numbers.items()
+                for name, (whole, fraction) in template.numbers.items()
             }
             frame = pl.DataFrame({"line": lines[at[fits]].astype(np.uint32), **columns})
-            frames.append(frame.with_columns(**{k: pl.lit(v) for k, v in mould.texts.items()}))
+            frames.append(frame.with_columns(**{k: pl.lit(v) for k, v in template.texts.items()}))
             left[at[fits]] = False
             at = at[~fits]
     return frames, np.flatnonzero(left)
 
 
-def _mould(line: bytes, fields: Fields) -> _Mould | None:
+def _template(line: bytes, fields: Fields) -> _Template | None:
     """None unless the line is an object of `fields` alone, with plain decimal numbers."""
     try:
         entry = json.loads(line)
@@ -86,7 +86,7 @@ def _mould(line: bytes, fields: Fields) -> _Mould | None:
         numbers[name] = slice(*found.span(1)), slice(*found.span(2))
         for digits in numbers[name]:
             lowest[digits], leeway[digits] = ord("0"), 9
-    return _Mould(lowest, leeway, numbers, texts)
+    return _Template(lowest, leeway, numbers, texts)
 
 
 def _value(digits: Bytes) -> NDArray[np.float64]:

@@ -10,11 +10,12 @@ from trainledger import limits
 from trainledger.errors import InputError
 from trainledger.readers import decoding
 from trainledger.readers.base import Input
+from trainledger.readers.json.values import DECODER, check_depth, decode, dig, too_deep
 
-_DECODER = json.JSONDecoder(strict=False)
 _ASIDE = r"(?:```|//|#)[^\n]*(?:\n|$)"  # What people add when they paste or annotate it.
 _FILLER = re.compile(rf"(?:[\s,]++|{_ASIDE})*+")
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
+_NEXT_OBJECT = re.compile(r"\s*,\s*(?=\{)")
 _OPENING = re.compile(_FILLER.pattern + r'(?:\{\s*"|\[\s*[{\]])')
 _ONE_PER_LINE = re.compile(_FILLER.pattern + r"\{.*\},?[ \t]*\n\s*\{")
 _BLOCK_BYTES = 1 << 20
@@ -25,37 +26,24 @@ def is_json(sample: str) -> bool:
     return bool(_OPENING.match(sample))
 
 
-def dig(value: Any, *path: str) -> Any:
-    """`value[a][b]`, or None where something on the way is missing or no object."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def objects(value: Any) -> list[dict[str, Any]]:
-    """The objects in what should be a list of them."""
-    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
-
-
-def words(value: Any) -> str | None:
-    """What should be text or a number, as text. None for anything else, or if it is empty."""
-    if not isinstance(value, str | int | float):
-        return None
-    return str(value).encode(errors="replace").decode() or None  # JSON allows lone surrogates.
-
-
 class Document:
     """Iterates over `(line, record)` of a list, of objects one after another, or of the list that
     an object holds under one of `keys`. With `keys=None`, any list of objects will do, except in
-    JSON lines. The attributes are complete once the iteration is over."""
+    JSON lines. With `amid_text`, lines that a tool printed around the JSON are passed over. The
+    attributes are complete once the iteration is over."""
 
-    def __init__(self, file: Input, keys: Collection[str] | None = ()) -> None:
+    def __init__(
+        self, file: Input, keys: Collection[str] | None = (), *, amid_text: bool = False
+    ) -> None:
         self.lines = 0
         self.rejected = 0
+        self.damaged_at: int | None = None
+        """The line at which reading stopped short."""
         self.warnings: list[str] = []
         self.envelope: dict[str, Any] = {}
         """What stood beside the list, as far as it has been read."""
         self._one_per_line = bool(_ONE_PER_LINE.match(file.sample))
+        self._amid_text = amid_text
         self._keys = () if keys is None and self._one_per_line else keys
         self._blocks = decoding.blocks(file.open, decoding.spelling(file.head), _BLOCK_BYTES)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -66,16 +54,18 @@ class Document:
             while opening := self._next():
                 if self._one_per_line:
                     yield from self._one_line()
+                elif self._amid_text and not self._opens_records():
+                    self._rest_of_line()
                 elif opening == "[":
                     yield from self._elements()
                 else:
                     yield from self._members()
         except RecursionError:
-            raise _too_deep() from None
+            raise too_deep() from None
         except InputError:
             raise
         except ValueError:
-            self.rejected += 1
+            self.rejected, self.damaged_at = self.rejected + 1, self._line
             self.warnings.append(
                 f"its JSON is cut short or damaged at line {self._line:,}, "
                 "so it was read up to there."
@@ -84,21 +74,30 @@ class Document:
             pass
         self.lines = self._line - self._text.endswith("\n")
 
-    def _one_line(self) -> Iterator[tuple[int, Any]]:
+    def _opens_records(self) -> bool:
+        if len(self._text) - self._at < 256:
+            self._fill()
+        return bool(_OPENING.match(self._text, self._at))
+
+    def _rest_of_line(self) -> str:
         while (end := self._text.find("\n", self._at)) < 0 and self._fill():
             pass
-        line, text = self._line, self._text[self._at : end if end >= 0 else None]
+        text = self._text[self._at : end if end >= 0 else None]
         self._advance(self._at + len(text))
+        return text
+
+    def _one_line(self) -> Iterator[tuple[int, Any]]:
+        line, text = self._line, self._rest_of_line()
         try:
-            value = _DECODER.raw_decode(text)[0]
+            value = DECODER.raw_decode(text)[0]
         except ValueError:
             self.rejected += 1
-            if end < 0:
+            if self._at == len(self._text):
                 self.warnings.append("its last line is cut short, so it was read up to there.")
             elif self.rejected == 1:
                 self.warnings.append(f"lines that are not JSON were skipped, from line {line:,}.")
             return
-        _check_depth(value, text)
+        check_depth(value, text)
         lists = [found for key in self._keys or () if isinstance(found := dig(value, key), list)]
         for record in lists[0] if lists else [value]:
             yield line, record
@@ -107,7 +106,22 @@ class Document:
         self._expect("[")
         while self._next() != "]":
             yield self._line, self._value()
+            yield from self._whole_objects()
         self._expect("]")
+
+    def _whole_objects(self) -> Iterator[tuple[int, Any]]:
+        """The same, more quickly, for as long as the text in hand holds whole objects."""
+        text = self._text
+        while following := _NEXT_OBJECT.match(text, self._at):
+            start = following.end()
+            if (found := decode(text, start)) is None:
+                return
+            value, end = found
+            if end - start > 2 * limits.JSON_DEPTH:
+                check_depth(value, text[start:end])
+            line = self._line + text.count("\n", self._at, start)
+            self._line, self._at = line + text.count("\n", start, end), end
+            yield line, value
 
     def _members(self) -> Iterator[tuple[int, Any]]:
         line, wraps = self._line, False
@@ -135,7 +149,7 @@ class Document:
     def _value(self) -> Any:
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut = len(self._text) - error.pos < 16 or error.msg.startswith("Unterminated")
                 if not (cut and self._fill()):
@@ -143,7 +157,7 @@ class Document:
             else:
                 # A number may go on in the next block.
                 if len(self._text) - end > 2 or not self._fill():
-                    _check_depth(value, self._text[self._at : end])
+                    check_depth(value, self._text[self._at : end])
                     self._advance(end)
                     return value
 
@@ -182,26 +196,3 @@ class Document:
         if size:
             self._text, self._at = "".join([self._text[self._at :], *added]), 0
         return size > 0
-
-
-def _check_depth(value: Any, text: str) -> None:
-    if text.count("{") + text.count("[") <= limits.JSON_DEPTH:
-        return
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(limits.JSON_DEPTH):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if type(outer) is dict else outer)
-            if type(inner) in (dict, list)
-        ]
-        if not level:
-            return
-    raise _too_deep()
-
-
-def _too_deep() -> InputError:
-    return InputError(
-        f"its JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels. "
-        "Export it as flat records."
-    )
