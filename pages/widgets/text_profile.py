@@ -8,8 +8,8 @@ from pages.widgets.text import badge, plain
 from trainledger.errors import InputError
 from trainledger.readers import profiles
 from trainledger.readers.base import Input
+from trainledger.readers.lines import Lines
 from trainledger.readers.text import patterns, preview
-from trainledger.readers.text.finder import Lines
 from trainledger.readers.text.patterns import Patterns
 from trainledger.views import patterns as view
 

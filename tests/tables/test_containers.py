@@ -13,7 +13,7 @@ import zstandard
 from tests.tables.samples import JOBS_CSV, PODS, SACCT
 from trainledger import hosts, limits
 from trainledger.errors import InputError
-from trainledger.readers import containers, read_paths
+from trainledger.readers import archives, read_paths
 from trainledger.readers.json import document
 
 TEXT = SACCT.encode()
@@ -43,7 +43,7 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstandard.compress, zippe
 def test_any_container_in_any_other(tmp_path, outer):
     for at, inner in enumerate([bytes, *PACKERS]):
         (tmp_path / str(at)).write_bytes(outer(inner(TEXT)))
-    assert [member.open().read() for member in containers.members([tmp_path])] == [TEXT] * 7
+    assert [member.open().read() for member in archives.members([tmp_path])] == [TEXT] * 7
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, lzma.compress, zstandard.compress, tarred])

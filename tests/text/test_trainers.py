@@ -5,8 +5,8 @@ import math
 import pytest
 
 from trainledger import readers
-from trainledger.readers import decoding
-from trainledger.readers.text import finder, paths, scanner
+from trainledger.readers import decoding, finder
+from trainledger.readers.text import paths, scanner
 
 
 def megatron(step, stamp="", loss="2.500000E+00"):

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainledger.books import Correction
+from trainledger.ledger.attempts import Draft, Moment
 from trainledger.ledger.corrections import locate
 from trainledger.ledger.descent import Descent, settle_resumes, trace_descent, trace_island
-from trainledger.ledger.drafts import Draft, Moment
 from trainledger.ledger.endings import BY_CHOICE
 from trainledger.ledger.entries import Entry, weighted
+from trainledger.ledger.lane_timelines import lay_out
 from trainledger.ledger.lanes import Extent, Lane, find_extents
-from trainledger.ledger.laying import lay_out
-from trainledger.ledger.marks import median
-from trainledger.ledger.scheduler import Row
+from trainledger.ledger.scheduler_rows import Row
 from trainledger.ledger.sizes import Size, trace_sizes
 from trainledger.ledger.slowness import Slowness, measure_slowness
+from trainledger.ledger.step_records import median
 from trainledger.ledger.timeline import Timeline
 from trainledger.records import Ending, Setting
 from trainledger.units import HOUR, MINUTE

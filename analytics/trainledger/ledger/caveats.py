@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from trainledger.books import Run
+from trainledger.ledger.attempts import Draft
 from trainledger.ledger.booking import Booking
-from trainledger.ledger.drafts import Draft
 from trainledger.ledger.entries import seconds_in
-from trainledger.ledger.scheduler import Row, likeness
+from trainledger.ledger.scheduler_rows import Row, likeness
 from trainledger.ledger.timeline import Timeline
 from trainledger.ledger.zones import whole_offset
 from trainledger.records import Ending, Event
@@ -133,10 +133,10 @@ def _of_lane(run: Run, lane: Booking) -> Iterator[str]:
             f"{_place(guessed[0])} shows no start-up, and no save holds the step before its first. "
             "If its beginning was cut off, some training is booked as a restart."
         )
-    if lane.descent.strays:
+    if lane.descent.false_starts:
         yield (
-            f"{_place(drafts[lane.descent.strays[-1]])} starts afresh and has saved nothing, so "
-            "it does not replace the earlier checkpoint and its steps count as lost. If it is a "
+            f"{_place(drafts[lane.descent.false_starts[-1]])} starts afresh and has saved nothing, "
+            "so it does not replace the earlier checkpoint and its steps count as lost. If it is a "
             "new run, split it on the Incidents page."
         )
     sparse = [d.interval for d in drafts[:-1] if d.steps.size and d.interval > 1]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from trainledger.books import Correction
+from trainledger.ledger.attempts import Draft
 from trainledger.ledger.corrections import locate
-from trainledger.ledger.drafts import Draft
 from trainledger.records import Ending, Setting
 
 Chain = list[Draft]

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainledger.ledger.marks import ABSENT, Mark, Steps
+from trainledger.ledger.marks import Mark
+from trainledger.ledger.step_records import ABSENT, Steps
 from trainledger.records import Ending, Event
 
 RANKS_APART_S = 120.0

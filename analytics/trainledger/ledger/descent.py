@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainledger.ledger.drafts import Draft
+from trainledger.ledger.attempts import Draft
 from trainledger.records import Ending, Event
 
 
@@ -20,7 +20,7 @@ class Descent:
     """The attempts that the final state descends from, in order."""
     after_gap: set[int] = field(default_factory=set)
     """Attempts that resume from a step which no log shows."""
-    strays: list[int] = field(default_factory=list)
+    false_starts: list[int] = field(default_factory=list)
     """Last attempts that start afresh, and so far replace nothing."""
 
 
@@ -47,13 +47,13 @@ def trace_descent(drafts: Sequence[Draft]) -> Descent:
     """For attempts that train as one, in order."""
     count = len(drafts)
     descent = Descent([-math.inf] * count, [[] for _ in drafts])
-    descent.strays = _strays(drafts)
+    descent.false_starts = _false_starts(drafts)
     parents: dict[int, tuple[int, float] | None] = {}
     savers: dict[int, int] = {}
     stepping: list[int] = []
     furthest = 0.0
     for index, draft in enumerate(drafts):
-        if index in descent.strays:
+        if index in descent.false_starts:
             descent.losses[index].append((-math.inf, index))
             continue
         worked = draft.steps.size or draft.trained_unseen
@@ -76,16 +76,16 @@ def trace_descent(drafts: Sequence[Draft]) -> Descent:
     return descent
 
 
-def _strays(drafts: Sequence[Draft]) -> list[int]:
-    strays: list[int] = []
+def _false_starts(drafts: Sequence[Draft]) -> list[int]:
+    false_starts: list[int] = []
     for index in reversed(range(len(drafts))):
         draft = drafts[index]
         if any(save.finished for save in draft.saves) or draft.loaded is not None:
-            return strays
+            return false_starts
         if draft.steps.size:
             if not draft.afresh or draft.ending == Ending.COMPLETED:
-                return strays if not draft.afresh else []
-            strays.append(index)
+                return false_starts if not draft.afresh else []
+            false_starts.append(index)
     return []
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trainledger.books import Evidence
 from trainledger.ledger.marks import Mark
-from trainledger.ledger.scheduler import Row
+from trainledger.ledger.scheduler_rows import Row
 from trainledger.records import Ending
 
 BY_CHOICE = (Ending.CLEAN_EXIT, Ending.TIME_LIMIT, Ending.PREEMPTED, Ending.CANCELLED)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trainledger.ledger.cuts import RANKS_APART_S
-from trainledger.ledger.marks import ABSENT, Mark, median
+from trainledger.ledger.marks import Mark
 from trainledger.ledger.pieces import Piece
+from trainledger.ledger.step_records import ABSENT, median
 from trainledger.records import Event, Setting
 
 JobOf = Callable[[Piece], str | None]

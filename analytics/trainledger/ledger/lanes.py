@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trainledger.ledger.attempts import Draft, Moment, moment
 from trainledger.ledger.descent import Descent
-from trainledger.ledger.drafts import Draft, Moment, moment
 from trainledger.ledger.entries import Entry
-from trainledger.ledger.scheduler import Row, likeness
+from trainledger.ledger.scheduler_rows import Row, likeness
 from trainledger.ledger.timeline import Timeline
-from trainledger.ledger.training import training_entries
+from trainledger.ledger.training_entries import training_entries
 from trainledger.ledger.zones import Floats
 from trainledger.records import Ending, Event
 from trainledger.units import HOUR

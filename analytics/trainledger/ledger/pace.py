@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from trainledger.ledger.marks import median
+from trainledger.ledger.step_records import median
 from trainledger.ledger.zones import Floats
 
 STALL_S = 60.0

@@ -11,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from trainledger.books import Evidence, Span
-from trainledger.ledger import strays
+from trainledger.ledger import garbled
 from trainledger.ledger.cuts import find_cuts
 from trainledger.ledger.logs import Logs
-from trainledger.ledger.marks import FIGURES, NO_STEPS, Mark, Steps
+from trainledger.ledger.marks import Mark
+from trainledger.ledger.step_records import FIGURES, NO_STEPS, Steps
 from trainledger.records import Clock, Event, Reading, Setting, Source
 
 _OF_A_TRAINER = (Event.LAUNCH, Event.TRAIN_START, Event.INITIALISED)
@@ -147,9 +148,9 @@ def _pieces(
     steps: pl.DataFrame,
     events: pl.DataFrame,
 ) -> list[Piece]:
-    steps = strays.without_garbled(steps, events)
+    steps = garbled.without_garbled(steps, events)
     records = Steps.of(steps, index)
-    strays.blank_lone_stamps(records)
+    garbled.blank_lone_stamps(records)
     at_start = bool(steps["at_start"].any())
     by_line = _in_line_order(records["line"], events["line"].to_numpy())
     marks = _marks(source.id, events, _positions(records, events, by_line, at_start))
@@ -175,7 +176,7 @@ def _pieces(
         clocks = [steps["clock"][row] for row in timed]
         clocks += [mark.clock for mark in own if mark.time is not None]
         if by_line and clocks and clocks[0] != Clock.RELATIVE:
-            strays.blank_foreign_stamps(rows, own, low)
+            garbled.blank_foreign_stamps(rows, own, low)
         piece = Piece(
             source=source,
             cluster=cluster,
@@ -242,7 +243,7 @@ def _marks(source_id: str, events: pl.DataFrame, positions: list[int]) -> list[M
         "rank",
     )
     columns = [events[name].to_list() for name in names]
-    columns[names.index("duration_s")] = strays.possible_durations(events)
+    columns[names.index("duration_s")] = garbled.possible_durations(events)
     return [Mark(source_id, *row) for row in zip(*columns, positions, strict=True)]
 
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from trainledger.books import Attempt, Correction, Run, Save
 from trainledger.ledger import entries as rows
+from trainledger.ledger.attempts import Draft
 from trainledger.ledger.booking import Booking, prepare
 from trainledger.ledger.caveats import caveats
 from trainledger.ledger.corrections import applied_pauses, located
-from trainledger.ledger.drafts import Draft
 from trainledger.ledger.entries import Entry
 from trainledger.ledger.incidents import find_incidents
-from trainledger.ledger.scheduler import Row
-from trainledger.ledger.steps import step_frame
+from trainledger.ledger.scheduler_rows import Row
+from trainledger.ledger.step_frame import step_frame
 from trainledger.records import Ending, Event, Setting
 
 SYNTHETIC_PREFIX = "synthetic-"
@@ -34,8 +34,8 @@ def book_run(
     lanes = [prepare([chain[i] for i in place], source_ids, corrections) for place in places]
     # Where each attempt of the run is: its lane, and its index there.
     where = {i: (lane, n) for lane, p in zip(lanes, places, strict=True) for n, i in enumerate(p)}
-    slots = [where[index] for index in range(len(chain))]
-    attempts = tuple(_attempt(*slot) for slot in slots)
+    in_lanes = [where[index] for index in range(len(chain))]
+    attempts = tuple(_attempt(*place) for place in in_lanes)
     cluster = next((draft.cluster for draft in chain if draft.cluster), None)
     own = located(attempts, cluster, corrections)
     entries, paused_s = applied_pauses(_entries(lanes, places, unlogged), attempts, own)
@@ -50,8 +50,10 @@ def book_run(
         cluster=cluster,
         attempts=attempts,
         entries=rows.frame(entries),
-        steps=step_frame(slots, source_ids),
-        incidents=find_incidents(attempts, [lane.planned[n] for lane, n in slots], entries, lost),
+        steps=step_frame(in_lanes, source_ids),
+        incidents=find_incidents(
+            attempts, [lane.planned[n] for lane, n in in_lanes], entries, lost
+        ),
         start=min((attempt.launch or 0.0 for attempt in timed), default=None),
         end=max((lane.end.time for lane in lanes if lane.extents), default=None),
         dated=bool(timed) and all(draft.dated for draft in chain),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trainledger.ledger.drafts import Draft
+from trainledger.ledger.attempts import Draft
 from trainledger.records import Event
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainledger.books import Slowdown
-from trainledger.ledger.marks import median
 from trainledger.ledger.pace import find_slowness
 from trainledger.ledger.sizes import Size
+from trainledger.ledger.step_records import median
 from trainledger.ledger.timeline import Timeline
 from trainledger.ledger.zones import Floats
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trainledger.books import Evidence
-from trainledger.ledger.drafts import Draft, Moment
-from trainledger.ledger.marks import Steps, median
+from trainledger.ledger.attempts import Draft, Moment
+from trainledger.ledger.garbled import LONGEST_S
 from trainledger.ledger.pace import find_stalls, pace_around
 from trainledger.ledger.pauses import Pause
-from trainledger.ledger.strays import LONGEST_S
+from trainledger.ledger.step_records import Steps, median
 from trainledger.ledger.zones import Floats
 from trainledger.records import Ending, Event, Setting
 

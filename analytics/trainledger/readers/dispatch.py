@@ -16,9 +16,9 @@ from typing import TypeVar
 import polars as pl
 
 from trainledger.errors import InputError
-from trainledger.readers import containers, decoding
+from trainledger.readers import archives, decoding
+from trainledger.readers.archives import Member
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.containers import Member
 from trainledger.readers.tabular import loading, mapping
 from trainledger.records import Reading, ReadOptions, Source
 
@@ -43,7 +43,7 @@ def read_paths(
     check_options(options)
     report = progress or (lambda done, total: None)
     try:
-        found = list(containers.members(paths))
+        found = list(archives.members(paths))
         report(0, len(found))
         if executor is None:
             readings = []
@@ -62,7 +62,7 @@ def read_paths(
             "Give fewer files at a time."
         ) from None
     finally:
-        containers.release()
+        archives.release()
 
 
 def batches(files: list[_File]) -> list[list[_File]]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainledger.readers.text.calendar import STAMP, WITHIN_HOUR, Hour, read_hour
+from trainledger.readers.date_spellings import STAMP, WITHIN_HOUR, Hour, read_hour
 from trainledger.records import CLOCK, Clock
 from trainledger.units import DAY, HOUR
 

@@ -11,7 +11,7 @@ from itertools import count
 from trainledger import readers
 from trainledger.errors import InputError
 from trainledger.readers import dispatch
-from trainledger.readers.containers import Member
+from trainledger.readers.archives import Member
 from trainledger.records import ReadOptions
 from trainledger.units import counted
 from trainledger.workspace import fingerprints, intake, manifests, readings

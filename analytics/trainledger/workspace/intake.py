@@ -13,7 +13,7 @@ from typing import BinaryIO, Literal
 from trainledger import readers
 from trainledger.errors import InputError
 from trainledger.readers import decoding
-from trainledger.readers.containers import Member
+from trainledger.readers.archives import Member
 from trainledger.records import ReadOptions, Source
 from trainledger.workspace import originals
 from trainledger.workspace.layout import Layout

@@ -19,7 +19,7 @@ import numpy as np
 import zstandard
 
 from trainledger.errors import InputError
-from trainledger.readers.containers import Member
+from trainledger.readers.archives import Member
 from trainledger.workspace.layout import Layout, sync
 
 FRAME_BYTES = 1 << 20

@@ -16,7 +16,7 @@ from pathlib import Path
 import polars as pl
 
 from trainledger import readers
-from trainledger.readers.containers import Member
+from trainledger.readers.archives import Member
 from trainledger.records import Reading, Source
 from trainledger.workspace import fingerprints, growth
 from trainledger.workspace.layout import Layout

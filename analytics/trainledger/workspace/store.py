@@ -16,8 +16,8 @@ from trainledger import pipeline, readers
 from trainledger.books import Analysis, Correction
 from trainledger.errors import InputError
 from trainledger.locations import workspace_dir
-from trainledger.readers import containers
-from trainledger.readers.containers import Member
+from trainledger.readers import archives
+from trainledger.readers.archives import Member
 from trainledger.records import Reading, ReadOptions
 from trainledger.workspace import annotations, fingerprints, importing, ledgers, manifests, quoting
 from trainledger.workspace.importing import Imported, Progress
@@ -173,7 +173,7 @@ class Workspace:
         readers.check_options(options)
         given = list(paths)
         try:
-            found = list(containers.members(self._outside(given, root), root=root))
+            found = list(archives.members(self._outside(given, root), root=root))
             named: Sequence[object] = [one.path for one in found] if root else given
             batch = manifests.new_import(label or importing.label(named))
             with self.changing() as imports:
@@ -188,7 +188,7 @@ class Workspace:
                     progress=progress,
                 )
         finally:
-            containers.release()
+            archives.release()
 
     def import_streams(
         self, files: Iterable[tuple[str, BinaryIO]], options: ReadOptions = _DEFAULTS, **how: Any

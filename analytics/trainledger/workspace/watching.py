@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from trainledger import readers
 from trainledger.errors import InputError
-from trainledger.readers import containers
-from trainledger.readers.containers import Member
+from trainledger.readers import archives
+from trainledger.readers.archives import Member
 from trainledger.records import ReadOptions
 from trainledger.workspace import importing, manifests
 from trainledger.workspace.importing import Imported, Progress
@@ -68,7 +68,7 @@ class Watcher:
                 return None
             imported = self._import(found, changed, progress)
         finally:
-            containers.release()
+            archives.release()
         understood = set()
         for (path, _), file in zip(found, imported.files, strict=True):
             if file.stored:
@@ -120,6 +120,6 @@ class Watcher:
 
 def _members(path: Path) -> list[Member]:
     try:
-        return list(containers.members([path]))
+        return list(archives.members([path]))
     except InputError:
         return []  # It was renamed or removed a moment ago.

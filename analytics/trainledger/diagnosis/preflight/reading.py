@@ -8,7 +8,7 @@ from trainledger import hosts, limits
 from trainledger.diagnosis.preflight import tables, tools
 from trainledger.diagnosis.preflight.results import Result
 from trainledger.errors import InputError
-from trainledger.readers import containers, open_input, tabular
+from trainledger.readers import archives, open_input, tabular
 from trainledger.readers.base import Input
 from trainledger.readers.file_names import label_in, server_in
 
@@ -22,13 +22,13 @@ def read_results(paths: Iterable[str | Path]) -> tuple[list[Result], list[str]]:
     """The results in the files under `paths`, and a warning for each file that gave none."""
     results, warnings = [], []
     try:
-        for member in containers.members(paths):
+        for member in archives.members(paths):
             try:
                 results += _read(open_input(member))
             except (InputError, OSError) as error:
                 warnings.append(f"{member.path}: {error}")
     finally:
-        containers.release()
+        archives.release()
     if not results:
         raise InputError(
             " ".join([*warnings[:3], f"No pre-flight result was found. Give {KINDS}."])

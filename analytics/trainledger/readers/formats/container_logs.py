@@ -10,7 +10,7 @@ from functools import partial
 import polars as pl
 
 from trainledger.readers.base import Format, Input, Parsed
-from trainledger.readers.text import choosing, envelopes, logs, paths
+from trainledger.readers.text import choosing, container_exports, files, paths
 from trainledger.readers.text.reading import read_log
 from trainledger.records import SCHEMAS, Event, Setting, table
 
@@ -23,10 +23,10 @@ def _chunks(entries: pl.DataFrame) -> Iterator[bytes]:
 
 
 def _read(file: Input) -> Parsed | None:
-    kind = envelopes.kind_of(file.sample)
+    kind = container_exports.kind_of(file.sample)
     if kind is None:
         return None
-    entries, lines, rejected, warnings = envelopes.unwrap(file, kind)
+    entries, lines, rejected, warnings = container_exports.unwrap(file, kind)
     pods = entries.partition_by("pod", maintain_order=True)
     grammar = choosing.choose(
         (chunk for pod in pods for chunk in _chunks(pod)), file.options.profile
@@ -51,7 +51,7 @@ def _read(file: Input) -> Parsed | None:
         inferred=grammar.inferred,
         warnings=warnings,
     )
-    judged = logs.judged(parsed, grammar, "\n".join(entries["text"].head(1000)))
+    judged = files.judged(parsed, grammar, "\n".join(entries["text"].head(1000)))
     return judged and replace(judged, warnings=tuple(dict.fromkeys(judged.warnings)))
 
 
@@ -77,7 +77,7 @@ FORMAT = Format(
     name="container-log",
     title="container logs from Loki, Fluent Bit, Docker or kubectl",
     export="kubectl logs --prefix --timestamps --tail=-1 -l LABEL > pods.log",
-    score=lambda file: 88 if envelopes.kind_of(file.sample) else 0,
+    score=lambda file: 88 if container_exports.kind_of(file.sample) else 0,
     read=_read,
     ceiling=88,
 )

@@ -7,7 +7,7 @@ import polars as pl
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.slurm.accounting import EXPORT, Accounts, fields_in
-from trainledger.readers.slurm.printed import Layout, Rows, find_layout
+from trainledger.readers.slurm.columns import Layout, Rows, find_layout
 from trainledger.readers.tabular.jobs import state_named
 from trainledger.readers.tabular.skipped import skipped_rows
 

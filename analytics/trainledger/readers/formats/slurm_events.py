@@ -3,8 +3,8 @@
 import polars as pl
 
 from trainledger.readers.base import Format, Input, Parsed
+from trainledger.readers.slurm.columns import Rows, find_layout
 from trainledger.readers.slurm.outages import outage_faults
-from trainledger.readers.slurm.printed import Rows, find_layout
 from trainledger.readers.tabular import Table, load, match, peek
 from trainledger.readers.tabular.loading import is_binary
 from trainledger.readers.tabular.skipped import skipped_rows

@@ -11,9 +11,10 @@ from trainledger import signatures
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.file_names import server_in
+from trainledger.readers.finder import find_lines
 from trainledger.readers.json.document import Document, is_json
+from trainledger.readers.lines import Lines
 from trainledger.readers.stamps import Stamps, with_years
-from trainledger.readers.text.finder import Lines, find_lines
 from trainledger.records import CLOCK, Clock, table
 
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"

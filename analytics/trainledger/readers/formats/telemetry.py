@@ -130,8 +130,8 @@ def _read(file: Input) -> Parsed | None:
             own = names.str.to_lowercase() == name.lower()
             column = {keys["value"]: loaded.cells[keys["value"]].filter(own)}
             part = replace(loaded, cells=column, line=loaded.line.filter(own))
-            values = _values(part, keys["value"], metric, name)
-            series[metric] = name, rows.filter(own).with_columns(value=values)
+            numbers = _values(part, keys["value"], metric, name)
+            series[metric] = name, rows.filter(own).with_columns(value=numbers)
     parts, offered, taken = [], [], []
     for metric, (name, values) in series.items():
         sound = values.filter(usable & _sound(metric))

@@ -2,8 +2,8 @@
 
 from trainledger.readers.base import Format, Input
 from trainledger.readers.json.document import is_json
-from trainledger.readers.text import choosing, logs, patterns
-from trainledger.readers.text.finder import Lines
+from trainledger.readers.lines import Lines
+from trainledger.readers.text import choosing, files, patterns
 
 _CERTAIN = 86
 """Below the formats that hold a trainer's lines: MLPerf logs and container exports."""
@@ -30,7 +30,7 @@ FORMAT = Format(
     title="console output of Megatron, GPT-NeoX, torchtitan, NeMo, OLMo or MaxText",
     export="the job's output and error files, such as slurm-JOBID.out",
     score=_score,
-    read=logs.read,
+    read=files.read,
     ceiling=_CERTAIN,
     appendable=True,
 )

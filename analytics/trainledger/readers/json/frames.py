@@ -14,7 +14,7 @@ from trainledger.readers.json.document import Document
 from trainledger.readers.json.templates import Fields as Fields
 from trainledger.readers.json.templates import Offsets
 from trainledger.readers.json.values import Object, decode, number
-from trainledger.readers.text.finder import line_ends
+from trainledger.readers.lines import line_ends
 from trainledger.units import counted
 
 # A list may follow a few lines that a tool printed first.

@@ -5,18 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
+from trainledger.readers.lines import Lines, blocks, holding
 from trainledger.readers.text import patterns
-from trainledger.readers.text.finder import Lines, blocks, holding
 from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.guess import guess
-from trainledger.readers.text.huggingface import HUGGING_FACE
-from trainledger.readers.text.megatron import MEGATRON, NEOX
-from trainledger.readers.text.others import MAXTEXT, NEMO, OLMO
 from trainledger.readers.text.scanner import step_texts
-from trainledger.readers.text.torchtitan import TORCHTITAN
-
-KNOWN = (NEOX, MEGATRON, TORCHTITAN, NEMO, OLMO, MAXTEXT, HUGGING_FACE)
-"""The first whose step lines are found is taken."""
+from trainledger.readers.text.trainers import KNOWN
+from trainledger.readers.text.trainers.huggingface import HUGGING_FACE
 
 LAUNCHER = Grammar(name="launcher")
 

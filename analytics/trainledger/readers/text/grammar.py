@@ -1,7 +1,7 @@
 """How a trainer's output is described: its step lines, and rules for what else it says."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -53,6 +53,11 @@ class Mark:
 
 def setting(name: Setting, value: object) -> Mark:
     return Mark(Event.SETTING, name, str(value))
+
+
+def checkpoint_folder(found: re.Match[str]) -> Iterator[Mark]:
+    """For a rule whose group `folder` is where the run saves."""
+    yield setting(Setting.CHECKPOINT_DIR, found["folder"])
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from trainledger.readers.text import phrases, slots, speakers
-from trainledger.readers.text.calendar import STAMP
+from trainledger.readers.date_spellings import STAMP
+from trainledger.readers.text import phrases, stamp_origin, step_guess
 from trainledger.readers.text.grammar import NUMBER, TEXT, count, number, seconds_in
-from trainledger.readers.text.huggingface import BAR, BAR_ELAPSED, BAR_TOTAL
 from trainledger.readers.text.patterns import AUTO, Patterns
-from trainledger.readers.text.slots import Slot
+from trainledger.readers.text.step_guess import Slot
+from trainledger.readers.text.trainers.huggingface import BAR, BAR_ELAPSED, BAR_TOTAL
 
 _STRETCHES, _STRETCH_LINES = 6, 250
 _SEPARATOR = r"""["']?\s*[:=：]?\s*(?:["'(]|\[ ?)?(?:tensor\()?"""  # noqa: RUF001
@@ -38,13 +38,14 @@ def guess(lines: pl.Series) -> Patterns | None:
     telling = lines.str.head(1200).filter(lines.str.contains(_HINTS) & lines.str.contains("[0-9]"))
     texts = _stretches(telling)
     marked = pl.Series(texts, dtype=pl.String).str.replace(STAMP, "\x01").to_list()
-    found = slots.slots_in(marked)
-    step = slots.best_slot(found, marked)
+    found = step_guess.slots_in(marked)
+    step = step_guess.best_slot(found, marked)
     if step is None:
         return _bare_bar(lines)
     patterns = {"step": _step_pattern(step, found)}
     if not step.place.evaluating:
-        skip = f"{slots.EVALUATING}.*{patterns['step'].replace(f'({slots.DIGITS})', '[0-9,]+')}"
+        any_step = patterns["step"].replace(f"({step_guess.DIGITS})", "[0-9,]+")
+        skip = f"{step_guess.EVALUATING}.*{any_step}"
         patterns |= {"skip": skip} if telling.str.contains(skip).any() else {}
     own = pl.DataFrame({"text": [texts[row] for row in step.rows]})
     if own.select(TEXT.str.contains(patterns["step"]).mean()).item() < 0.5:
@@ -97,15 +98,15 @@ def _step_pattern(step: Slot, found: list[Slot]) -> str:
     ]
     if place.bar or place.nth or rivals or step.prior < 3 or not place.before:
         return pattern
-    head = pattern[: pattern.index(f"({slots.DIGITS})")] + f"({slots.DIGITS})"
+    head = pattern[: pattern.index(f"({step_guess.DIGITS})")] + f"({step_guess.DIGITS})"
     return head + (r"\s*/\s*[0-9]" if place.fraction else r"(?:[^0-9.]|\.\s|$)")
 
 
 def _total(step_pattern: str, step: Slot) -> str:
     if step.place.bar:
         return BAR_TOTAL
-    head = step_pattern[: step_pattern.index(f"({slots.DIGITS})")]
-    return rf"{head}[0-9,]+\s*/\s*({slots.DIGITS})"
+    head = step_pattern[: step_pattern.index(f"({step_guess.DIGITS})")]
+    return rf"{head}[0-9,]+\s*/\s*({step_guess.DIGITS})"
 
 
 def _epoch(step: Slot, found: list[Slot], own: pl.DataFrame, telling: pl.Series) -> Patterns:
@@ -116,7 +117,7 @@ def _epoch(step: Slot, found: list[Slot], own: pl.DataFrame, telling: pl.Series)
         return {"epoch": named}
     if not (step.gains < 0).any():
         return {}
-    if slot := slots.epoch_slot(step, found):
+    if slot := step_guess.epoch_slot(step, found):
         return {"epoch": slot.pattern()}
     if step.prior >= 4.5:
         return {}
@@ -180,7 +181,7 @@ def _launch(head: list[str], step_pattern: str) -> str | None:
     for text, stamp, is_step in frame.iter_rows():
         if is_step:
             break
-        if (stamp and re.search("[A-Za-z]{3} ", stamp)) or speakers.is_script(text, stamp):
+        if (stamp and re.search("[A-Za-z]{3} ", stamp)) or stamp_origin.is_script(text, stamp):
             continue
         message = re.split(r" - |\] |\| |\t|INFO:? ", text.partition(stamp)[2] if stamp else text)[
             -1

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainledger.readers.text import speakers
+from trainledger.readers.text import stamp_origin
 from trainledger.readers.text.grammar import Hint, Mark
 from trainledger.records import Event, lone_leaps
 from trainledger.units import DAY, MINUTE
@@ -92,7 +92,7 @@ def _apart_from_early_deaths(group: list[Mark], steps: Steps) -> list[list[Mark]
         cuts += [
             at
             for at in range(before + 1, end)
-            if group[at].kind == Event.WRAPPER_START and speakers.opens(group[at].value or "")
+            if group[at].kind == Event.WRAPPER_START and stamp_origin.opens(group[at].value or "")
         ][:1]
     return [group[low:high] for low, high in pairwise([*cuts, len(group)])]
 
@@ -217,11 +217,11 @@ def _opening_wrapper(marks: list[Mark]) -> int | None:
         if marks[at].kind != Event.WRAPPER_START:
             if found and marks[at].timed:
                 break
-        elif speakers.closes(marks[at].value or ""):
+        elif stamp_origin.closes(marks[at].value or ""):
             break
         else:
             found.append(at)
-    said = [at for at in found if speakers.opens(marks[at].value or "")]
+    said = [at for at in found if stamp_origin.opens(marks[at].value or "")]
     return said[-1] if said else found[0] if found else None
 
 
@@ -244,7 +244,7 @@ def _with_one_wrapper(group: list[Mark], steps: Steps, *, first: bool) -> list[M
     limit = min([mark.line for mark in own if mark.timed][:1] + list(steps.line[done:][:1]) or [0])
     then = [mark.time for mark in own if mark.timed][:1] + list(steps.time[done:][:1])
     for mark in group:
-        if mark.kind != Event.WRAPPER_START or speakers.closes(mark.value or ""):
+        if mark.kind != Event.WRAPPER_START or stamp_origin.closes(mark.value or ""):
             continue
         if limit and mark.line > limit:
             break

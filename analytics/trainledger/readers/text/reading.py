@@ -10,11 +10,11 @@ import polars as pl
 from trainledger.errors import InputError
 from trainledger.readers.base import Parsed
 from trainledger.readers.stamps import DateOrder, Stamps
-from trainledger.readers.text import clocks, counters, elapsed, launches
+from trainledger.readers.text import clocks, elapsed, launches, step_counter
+from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting
 from trainledger.readers.text.launches import Steps
 from trainledger.readers.text.scanner import Scan, scan
-from trainledger.readers.text.tidying import drop_stray_save_ends, tidied
 from trainledger.records import SCHEMAS, Event, Setting, table
 
 Chunks = Callable[[], Iterator[bytes]]
@@ -27,7 +27,7 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
     notes = [_CUT] * found.cut_short
     marks = found.marks
     signals = pl.concat(found.signals) if found.signals else pl.DataFrame()
-    steps = counters.joined(found.steps, grammar.steps)
+    steps = step_counter.joined(found.steps, grammar.steps)
     if found.yearless:
         steps, signals = clocks.dated(marks, [steps, signals])
     zone, unclear = clocks.stated_zone(marks)

@@ -13,9 +13,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trainledger import signatures
+from trainledger.readers.finder import finder_for
+from trainledger.readers.lines import Lines, Rows, blocks, distinct
 from trainledger.readers.stamps import NO_CLOCK, Stamps, Times, bare_stamp_in, stamp_in
-from trainledger.readers.text import launchers, phrases, speakers
-from trainledger.readers.text.finder import Lines, Rows, blocks, distinct, finder_for
+from trainledger.readers.text import launchers, phrases, stamp_origin
 from trainledger.readers.text.grammar import TEXT, Grammar, Mark, Rule, StepLines, around
 from trainledger.records import Event
 from trainledger.units import MINUTE
@@ -170,7 +171,7 @@ class _Scanner:
         if stamps.null_count() == len(stamps):
             bare = steps.select(_BARE).to_series()
             self.bare = self.bare or bare.null_count() < len(bare)
-        elif stamps[-1] and speakers.is_quoted(steps["text"][-1], stamps[-1]):
+        elif stamps[-1] and stamp_origin.is_quoted(steps["text"][-1], stamps[-1]):
             stamps = stamps.clear(len(stamps))
         times = self.stamps.convert(stamps, bare)
         self.spelt = self.spelt or bool(times.spelt_month.any())
@@ -193,13 +194,15 @@ class _Scanner:
 
         for mark, at in zip(marks, np.searchsorted(rows, marked).tolist(), strict=True):
             mark.rank = ranks[at] if mark.rank is None else mark.rank
-            quoted = stamps[at] and speakers.is_quoted(texts[at], stamps[at])
+            quoted = stamps[at] and stamp_origin.is_quoted(texts[at], stamps[at])
             if times.clock[at] != NO_CLOCK and not quoted:
                 place(mark, at)
         fences = distinct(np.concatenate([stepped, marked]))
         for at in _telling(rows, times, fences).tolist():
             by_date = bool(times.spelt_month[at]) and not self.spelt
-            kind = speakers.speaker(texts[at], stamps[at], by_date) if stamps[at] else Event.ALIVE
+            kind = (
+                stamp_origin.speaker(texts[at], stamps[at], by_date) if stamps[at] else Event.ALIVE
+            )
             if kind:
                 mark = Mark(kind, rank=ranks[at], line=int(rows[at]) + lines.first)
                 mark.value = texts[at][:300] if kind == Event.WRAPPER_START else None
@@ -249,7 +252,7 @@ class _Scanner:
             pl.Series("rank", ranks, pl.Int32),
         ]
         pairs = zip(texts, stamps, strict=True)
-        quoted = np.array([bool(at) and speakers.is_quoted(text, at) for text, at in pairs])
+        quoted = np.array([bool(at) and stamp_origin.is_quoted(text, at) for text, at in pairs])
         times = replace(
             times,
             time=np.where(quoted, np.nan, times.time),

@@ -11,7 +11,7 @@ from trainledger.ledger.endings import BY_CHOICE, OF_STATE
 from trainledger.ledger.entries import Entry
 from trainledger.ledger.incidents import find_incidents
 from trainledger.ledger.pieces import anchor
-from trainledger.ledger.scheduler import Row, rows_of
+from trainledger.ledger.scheduler_rows import Row, rows_of
 from trainledger.records import Ending
 from trainledger.units import duration
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainledger.ledger.drafts import Draft
+from trainledger.ledger.attempts import Draft
 from trainledger.ledger.endings import BY_CHOICE
-from trainledger.ledger.marks import median
-from trainledger.ledger.strays import LONGEST_S
+from trainledger.ledger.garbled import LONGEST_S
+from trainledger.ledger.step_records import median
 from trainledger.ledger.zones import Floats
 from trainledger.records import Clock, Ending, Event
 

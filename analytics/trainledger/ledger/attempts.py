@@ -11,10 +11,11 @@ from trainledger.books import Evidence
 from trainledger.ledger.endings import find_ending
 from trainledger.ledger.grouping import BEGINNINGS, Launch, fullness
 from trainledger.ledger.host_clock import Doubts
-from trainledger.ledger.marks import Mark, Steps, median
+from trainledger.ledger.marks import Mark
 from trainledger.ledger.pauses import Pause, find_pauses
 from trainledger.ledger.pieces import Piece, anchor, each_step_once
-from trainledger.ledger.scheduler import Row
+from trainledger.ledger.scheduler_rows import Row
+from trainledger.ledger.step_records import Steps, median
 from trainledger.records import Clock, Ending, Event, Setting
 
 _LOADS = (Event.RESTORE_START, Event.RESTORE_END)

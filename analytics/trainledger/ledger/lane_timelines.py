@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainledger.ledger import placing
-from trainledger.ledger.drafts import Draft, Moment
-from trainledger.ledger.marks import Steps, median
+from trainledger.ledger import step_times
+from trainledger.ledger.attempts import Draft, Moment
+from trainledger.ledger.step_records import Steps, median
 from trainledger.ledger.timeline import Timeline
 from trainledger.records import Event
 
@@ -37,15 +37,15 @@ def _timeline(draft: Draft, source_ids: Sequence[str]) -> Timeline | None:
     if not draft.steps.size:
         return None
     records, ready = draft.steps, draft.latest(Event.TRAIN_START)
-    if not (stamped := placing.is_stamped(draft)):
-        if (times := placing.placed_times(draft)) is None:
+    if not (stamped := step_times.is_stamped(draft)):
+        if (times := step_times.placed_times(draft)) is None:
             return None
         records = records.copy()
         records["time"] = times[1:]
         told = ready is not None and abs(ready.time - times[0]) < 1e-3
         ready = ready if told else Moment(float(times[0]), draft.lead.opening, stamped=False)
         return Timeline(draft, source_ids, records, False, ready)
-    records["time"] = placing.stamped_times(draft)
+    records["time"] = step_times.stamped_times(draft)
     timeline = Timeline(draft, source_ids, records, stamped, ready)
     if draft.lead.at_start:
         _starts_to_finishes(timeline)

@@ -7,7 +7,7 @@ import polars as pl
 
 from trainledger.books import RUN_STEPS
 from trainledger.ledger.booking import Booking
-from trainledger.ledger.marks import FIGURES, Steps
+from trainledger.ledger.step_records import FIGURES, Steps
 
 
 def step_frame(slots: Sequence[tuple[Booking, int]], source_ids: Sequence[str]) -> pl.DataFrame:

@@ -8,8 +8,8 @@ import polars as pl
 from trainledger.readers.base import Input, Parsed
 from trainledger.readers.text import choosing, launchers, paths
 from trainledger.readers.text.grammar import Grammar
-from trainledger.readers.text.huggingface import HUGGING_FACE
 from trainledger.readers.text.reading import read_log
+from trainledger.readers.text.trainers.huggingface import HUGGING_FACE
 from trainledger.records import Event
 
 _GUESSED = (

@@ -1,17 +1,22 @@
-"""Renumbers an export that counts steps from 0 beside a log that counts from 1, or the reverse."""
+"""Fits a tracker's export to the trainer's logs: it may number steps differently, and it runs on
+across restarts."""
 
+import itertools
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from trainledger.ledger.marks import ABSENT, Steps, median
-from trainledger.ledger.pieces import Piece
+from trainledger.ledger.grouping import BEGINNINGS
+from trainledger.ledger.pieces import Piece, anchor
+from trainledger.ledger.step_records import ABSENT, Steps, median
 from trainledger.records import Clock
 
 _EXPORTS = ("table", "tensorboard")
 """The formats of trackers. They name no checkpoint, so nothing else in them has a number."""
+_SAME_STEP_S = 30.0
 _COMPARED_LOGS = 64
 _COMPARED_STEPS = 200
 
@@ -75,3 +80,45 @@ def _shifted(piece: Piece, shift: int) -> Piece:
     steps["step"] = steps["step"] + shift
     marks = [m if m.after is None else replace(m, after=m.after + shift) for m in piece.marks]
     return replace(piece, steps=steps, marks=marks, renumbered=shift)
+
+
+def cut_at_launches(pieces: Sequence[Piece]) -> list[Piece]:
+    """A tracker keeps each step once, so its export hides the restarts that other logs show."""
+    begun = [one for one in pieces if _timed(one) and one.has(*BEGINNINGS)]
+    begun.sort(key=lambda one: one.start or 0.0)
+    starts = [one.start or 0.0 for one in begun]
+    cut = []
+    for piece in pieces:
+        if piece.marks or not _timed(piece):
+            cut.append(piece)
+            continue
+        low, high = (bisect_left(starts, time or 0.0) for time in (piece.start, piece.end))
+        rows = sorted({_row_after(piece, other) for other in begun[low:high]} - {0})
+        cut += _parts(piece, rows) if rows else [piece]
+    return cut
+
+
+def _timed(piece: Piece) -> bool:
+    return piece.stamped and piece.start is not None and piece.clock != "relative"
+
+
+def _row_after(piece: Piece, other: Piece) -> int:
+    """The first record after `other` launched, if it is one of its steps; else 0."""
+    row = int(np.searchsorted(piece.steps["time"], other.start or 0.0))
+    if row == piece.steps.size or other.lane != piece.lane:
+        return 0
+    record, theirs = piece.steps.row(row), other.steps
+    time = np.interp(record["step"], theirs["step"], theirs["time"], np.nan, np.nan)
+    return row if abs(time - record["time"]) <= _SAME_STEP_S else 0
+
+
+def _parts(piece: Piece, rows: Sequence[int]) -> Iterator[Piece]:
+    for low, high in itertools.pairwise([0, *rows, piece.steps.size]):
+        steps = piece.steps[low:high]
+        yield replace(
+            piece,
+            steps=steps,
+            first_line=int(steps["line"].min()),
+            last_line=int(steps["line"].max()),
+            anchor=anchor(piece.anchor, int(steps["step"][0])) if low else piece.anchor,
+        )

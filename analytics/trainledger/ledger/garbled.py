@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from trainledger.ledger.marks import Mark, Steps
+from trainledger.ledger.marks import Mark
+from trainledger.ledger.step_records import Steps
 from trainledger.records import Event, lone_leaps
 from trainledger.units import DAY
 

@@ -1,71 +1,22 @@
-"""Pieces that are no launch's as they stand: an export that runs across restarts, and the output
-of a job that died before its trainer spoke."""
+"""Jobs that died before their trainer printed a line, and whether they are a run's."""
 
-import itertools
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
-from trainledger.ledger.drafts import Draft
-from trainledger.ledger.grouping import BEGINNINGS, JobOf, Launch
-from trainledger.ledger.pieces import Piece, anchor
+from trainledger.ledger.attempts import Draft
+from trainledger.ledger.grouping import JobOf, Launch
+from trainledger.ledger.pieces import Piece
 from trainledger.records import Ending, Event
 from trainledger.units import HOUR
 
 _DEATHS = (Ending.CRASHED, Ending.NODE_FAILURE)
-_SAME_STEP_S = 30.0
 _EARLY_DEATH_S = 900.0
 """A longer job with a launcher's lines alone may have trained, and lack its standard output."""
 
 
-def cut_at_launches(pieces: Sequence[Piece]) -> list[Piece]:
-    """A tracker keeps each step once, so its export hides the restarts that other logs show."""
-    begun = [one for one in pieces if _timed(one) and one.has(*BEGINNINGS)]
-    begun.sort(key=lambda one: one.start or 0.0)
-    starts = [one.start or 0.0 for one in begun]
-    cut = []
-    for piece in pieces:
-        if piece.marks or not _timed(piece):
-            cut.append(piece)
-            continue
-        low, high = (bisect_left(starts, time or 0.0) for time in (piece.start, piece.end))
-        rows = sorted({_row_after(piece, other) for other in begun[low:high]} - {0})
-        cut += _parts(piece, rows) if rows else [piece]
-    return cut
-
-
-def _timed(piece: Piece) -> bool:
-    return piece.stamped and piece.start is not None and piece.clock != "relative"
-
-
-def _row_after(piece: Piece, other: Piece) -> int:
-    """The first record after `other` launched, if it is one of its steps; else 0."""
-    row = int(np.searchsorted(piece.steps["time"], other.start or 0.0))
-    if row == piece.steps.size or other.lane != piece.lane:
-        return 0
-    record, theirs = piece.steps.row(row), other.steps
-    time = np.interp(record["step"], theirs["step"], theirs["time"], np.nan, np.nan)
-    return row if abs(time - record["time"]) <= _SAME_STEP_S else 0
-
-
-def _parts(piece: Piece, rows: Sequence[int]) -> Iterator[Piece]:
-    for low, high in itertools.pairwise([0, *rows, piece.steps.size]):
-        steps = piece.steps[low:high]
-        yield replace(
-            piece,
-            steps=steps,
-            first_line=int(steps["line"].min()),
-            last_line=int(steps["line"].max()),
-            anchor=anchor(piece.anchor, int(steps["step"][0])) if low else piece.anchor,
-        )
-
-
-def early_deaths(
-    pieces: Sequence[Piece], launches: Sequence[Launch], job_of: JobOf
-) -> list[Launch]:
+def find(pieces: Sequence[Piece], launches: Sequence[Launch], job_of: JobOf) -> list[Launch]:
     """A launch for each job script whose launcher crashed before any line of the trainer."""
     homes = defaultdict(list)
     for launch in launches:

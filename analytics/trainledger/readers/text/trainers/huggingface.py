@@ -12,6 +12,7 @@ from trainledger.readers.text.grammar import (
     Mark,
     Rule,
     StepLines,
+    checkpoint_folder,
     count,
     number,
     seconds_in,
@@ -29,10 +30,6 @@ BAR_ELAPSED = r"\| *[0-9]+/[0-9]+ \[([0-9:]+)"
 
 def _entry(key: str) -> pl.Expr:
     return number(rf"\{{'loss': (?:[^}}]*'{key}': )'?({NUMBER})")
-
-
-def _saved_in(found: re.Match[str]) -> Iterator[Mark]:
-    yield setting(Setting.CHECKPOINT_DIR, found["folder"])
 
 
 def _last_step(found: re.Match[str]) -> Iterator[Mark]:
@@ -63,7 +60,7 @@ HUGGING_FACE = Grammar(
             "Saving model checkpoint to ",
             Event.SAVE_START,
             rf" to (?P<folder>\S+)/(?:tmp-)?checkpoint-{STEP}",
-            more=_saved_in,
+            more=checkpoint_folder,
         ),
         Rule(" is about to be saved!", Event.SAVE_START, rf"global_step{STEP}"),
         Rule(

@@ -1,0 +1,126 @@
+"""A trainer's step records as NumPy columns."""
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+ABSENT = -(2.0**100)
+"""Stands for null in a figure that can be NaN in its own right."""
+
+FIGURES = {"loss": ABSENT, "grad_norm": ABSENT, "learning_rate": ABSENT, "samples": -1}
+"""What a step line may report, and what stands for null there. A time that is unknown is NaN."""
+
+_TYPES = {
+    "step": np.int64,
+    "time": np.float64,
+    "duration_s": np.float64,
+    "loss": np.float64,
+    "grad_norm": np.float32,
+    "learning_rate": np.float32,
+    "samples": np.int64,
+    "line": np.uint32,
+    "source": np.int32,
+}
+
+
+class Steps:
+    """Step records as NumPy columns, which cost far less per small operation than a frame.
+
+    Columns are shared and never written to: assigning to one replaces it.
+    """
+
+    __slots__ = ("columns", "size")
+
+    def __init__(self, columns: dict[str, NDArray[Any]]) -> None:
+        self.columns, self.size = columns, columns["step"].size
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, source: int) -> "Steps":
+        steps = cls({"step": frame["step"].to_numpy()})
+        steps["source"] = source
+        for name in ("time", "duration_s", "line", *FIGURES):
+            column, null = frame[name], FIGURES.get(name, np.nan if name != "line" else 1)
+            if (nulls := column.null_count()) == frame.height:
+                steps[name] = null
+            else:
+                values = column.to_numpy()
+                steps[name] = (
+                    np.where(column.is_null().to_numpy(), null, values) if nulls else values
+                )
+        return steps
+
+    @classmethod
+    def joined(cls, parts: Sequence["Steps"]) -> "Steps":
+        return cls({name: _joined([part[name] for part in parts]) for name in _TYPES})
+
+    @overload
+    def __getitem__(self, key: str) -> NDArray[Any]: ...
+    @overload
+    def __getitem__(self, key: slice | NDArray[Any]) -> "Steps": ...
+    def __getitem__(self, key: str | slice | NDArray[Any]) -> "NDArray[Any] | Steps":
+        if isinstance(key, str):
+            return self.columns[key]
+        return Steps({name: column[key] for name, column in self.columns.items()})
+
+    def __setitem__(self, name: str, values: ArrayLike) -> None:
+        """A single value takes no memory, however many records it stands in."""
+        column = np.asarray(values, _TYPES[name])
+        self.columns[name] = column if column.ndim else _constant(column, self.size)
+
+    def copy(self) -> "Steps":
+        return Steps(dict(self.columns))
+
+    def row(self, index: int) -> dict[str, Any]:
+        return {name: column[index].item() for name, column in self.columns.items()}
+
+    def blank(self, name: str) -> NDArray[np.bool_]:
+        column = self.columns[name]
+        return np.asarray(column == FIGURES[name] if name in FIGURES else np.isnan(column))
+
+    def blanked(self) -> "Steps":
+        """The same records for steps that no line reports, so without figures of their own."""
+        copy = self.copy()
+        for name, null in {"duration_s": np.nan, **FIGURES}.items():
+            copy[name] = null
+        return copy
+
+    def series(self, name: str) -> pl.Series:
+        """A figure, with its nulls back."""
+        column = self.columns[name]
+        if _is_constant(column) and self[:1].blank(name).all():
+            return pl.Series(name, column[:0].copy()).extend_constant(None, self.size)
+        series, blank = pl.Series(name, np.ascontiguousarray(column)), self.blank(name)
+        return series.set(pl.Series(blank), None) if blank.any() else series
+
+
+def _constant(value: NDArray[Any], size: int) -> NDArray[Any]:
+    return np.ndarray((size,), value.dtype, value.tobytes(), strides=(0,))
+
+
+def _is_constant(column: NDArray[Any]) -> bool:
+    return column.size < 2 or not column.strides[0]
+
+
+def _joined(columns: list[NDArray[Any]]) -> NDArray[Any]:
+    filled = [column for column in columns if column.size] or columns
+    if len(filled) == 1:
+        return filled[0]
+    if all(map(_is_constant, filled)) and len({one[:1].tobytes() for one in filled}) == 1:
+        return _constant(filled[0][:1], sum(column.size for column in filled))
+    return np.concatenate(filled)
+
+
+NO_STEPS = Steps({name: np.empty(0, kind) for name, kind in _TYPES.items()})
+
+
+def median(values: NDArray[Any]) -> float:
+    """NaN for no values. Quicker than NumPy's on the short arrays of a crash loop."""
+    if not values.size:
+        return np.nan
+    middle = values.size // 2
+    ordered = np.partition(values, middle)
+    upper = float(ordered[middle])
+    return upper if values.size % 2 else (upper + float(ordered[:middle].max())) / 2
