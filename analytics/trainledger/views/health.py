@@ -33,6 +33,8 @@ RERUNS = {
 }
 _CURVES = {"loss": "Loss", "grad_norm": "Gradient norm", "step_s": "Seconds per step"}
 _BUCKETS = 700
+_DOTTED_BUCKETS = 80
+"""For rolled-back steps, each of whose dots and pieces the browser draws on its own."""
 _MOST_MARKS = 500
 _MOST_BANDS = 30
 
@@ -130,12 +132,14 @@ def around(run: Run, anomaly: Anomaly) -> tuple[int, int]:
     return max(0, anomaly.step - margin), min(last + record, anomaly.last_step + margin)
 
 
-def _extremes(values: NDArray[np.float64], wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """The wanted rows with the lowest and highest value in each of `_BUCKETS` stretches."""
-    if np.count_nonzero(wanted) <= 2 * _BUCKETS:
+def _extremes(
+    values: NDArray[np.float64], wanted: NDArray[np.bool_], buckets: int
+) -> NDArray[np.intp]:
+    """The wanted rows with the lowest and highest value in each of so many stretches."""
+    if np.count_nonzero(wanted) <= 2 * buckets:
         return np.flatnonzero(wanted)
     first, stop = int(wanted.argmax()), wanted.size - int(wanted[::-1].argmax())
-    width = -(-(stop - first) // _BUCKETS)
+    width = -(-(stop - first) // buckets)
     found = [first, stop - 1]
     # Stretch by stretch, since each then stays in the processor's cache.
     for start in range(first, stop, width):
@@ -150,7 +154,7 @@ def _line(curves: Curves, column: str, shown: NDArray[np.bool_], kept: bool) -> 
     """Steps that were rolled back are broken into one piece per attempt."""
     values = curves[column]
     wanted = shown & np.isfinite(values) & (curves.kept == kept)
-    rows = _extremes(values, wanted)
+    rows = _extremes(values, wanted, _BUCKETS if kept else _DOTTED_BUCKETS)
     x, y = curves.step[rows].astype(np.float64), values[rows].astype(np.float32)
     apart = np.diff(x) < 0 if kept else np.diff(curves.attempt[rows]) != 0
     breaks = np.flatnonzero(apart) + 1
