@@ -19,9 +19,7 @@ if begun is None:
     st.stop()
 
 opening = st.container()
-with st.expander("Describe your cluster", icon=":material/tune:"):
-    st.caption("An empty field keeps the grey value.")
-    typed = fabric_inputs.typed_over(begun)
+typed = fabric_inputs.typed_over(begun)
 try:
     healthy = fabric_inputs.laid_over(begun, typed)
     if run and "job.goodput" in begun.measured:

@@ -26,8 +26,7 @@ if not run.entries.height or not run.failures:
 
 size = missing_size(run)
 opening = st.container()
-with st.expander("Change the assumptions and costs", icon=":material/tune:"):
-    bench = lever_inputs.bench(run, size)
+bench = lever_inputs.bench(run, size)
 ranked = bench.ranked(price)
 today = bench.outcome()
 with opening:

@@ -15,8 +15,7 @@ run = context.select_run(required=False)
 opening = st.container()
 begun = layout_inputs.start(run)
 try:
-    with st.expander("Describe your model and cluster", icon=":material/tune:"):
-        job, calibration = layout_inputs.edited(begun)
+    job, calibration = layout_inputs.edited(begun)
     plan = layout_results.planned(job, begun.history)
 except InputError as error:
     opening.error(plain(error))

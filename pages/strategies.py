@@ -25,9 +25,7 @@ if begun is None:
 
 factor = strategy_inputs.size_factor(begun)
 opening = st.container()
-with st.expander("Change the inputs", icon=":material/tune:"):
-    st.caption("An empty field keeps the grey value. Type times like 30s, 5m, 3.1h or 2d.")
-    typed = strategy_inputs.typed_over(begun)
+typed = strategy_inputs.typed_over(begun)
 if "job.accelerators" in typed and not begun.sized:
     opening.error("To try another size, first give the accelerators that this run had, above.")
     st.stop()

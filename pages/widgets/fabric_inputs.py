@@ -8,8 +8,9 @@ from typing import Any
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.fields import draw, folded, in_rows, put
 from pages.widgets.strategy_inputs import fit_of
-from pages.widgets.text import badge, plain
+from pages.widgets.text import Basis, badge, plain
 from trainledger import config
 from trainledger.books import Run
 from trainledger.units import percent
@@ -120,12 +121,14 @@ def _forget_faults() -> None:
 def typed_over(begun: Start) -> dict[str, Any]:
     """Draws every input, empty while it keeps its starting value; returns the tables typed."""
     typed: dict[str, Any] = {}
-    *tabs, prices = st.tabs([*GROUPS, "Prices"])
+    if (box := folded("Describe your cluster")) is None:
+        return typed
+    box.caption("An empty field keeps the grey value.")
+    *tabs, prices = box.tabs([*GROUPS, "Prices"])
     for tab, fields in zip(tabs, GROUPS.values(), strict=True):
-        for first in range(0, len(fields), 4):
-            for column, field in zip(tab.columns(4), fields[first : first + 4], strict=False):
-                with column:
-                    _draw(field, begun, typed)
+        with tab:
+            for field in in_rows(fields):
+                _draw(field, begun, typed)
     prices.caption(f"Electrical parts are priced at {begun.scenario.prices.gbps:g} Gb/s.")
     for item, label in PRICED.items():
         usd, watts, source = prices.columns([2, 2, 3], vertical_alignment="bottom")
@@ -195,25 +198,12 @@ def from_the_run(begun: Start, run: Run | None) -> str:
 
 def _draw(field: Field, begun: Start, typed: dict[str, Any]) -> None:
     name, label, kind, explanation = field
-    *tables, last = name.split(".")
     held = reduce(getattr, name.split("."), begun.scenario)
-    if st.session_state.get(name, st.query_params.get(name)) is None:
-        label += " " + badge("measured" if name in begun.measured else "assumed")
-    shared: dict[str, Any] = {
-        "key": name,
-        "bind": "query-params",
-        "help": f"{explanation or ''} In a file: `{name}`.",
-    }
     if isinstance(kind, Mapping):
         shown = kind.get(held, "Automatic")
-        value = st.selectbox(
-            label, list(kind), None, format_func=kind.__getitem__, placeholder=shown, **shared
-        )
     else:
-        unset = "Published rates" if tables == ["rates"] else "Automatic"
-        shown, whole = unset if held is None else f"{held:g}", kind is int
-        value = st.number_input(
-            label, kind(0), value=None, format="%d" if whole else "%g", placeholder=shown, **shared
-        )
-    if value is not None:
-        reduce(lambda table, key: table.setdefault(key, {}), tables, typed)[last] = value
+        unset = "Published rates" if name.startswith("rates.") else "Automatic"
+        shown = unset if held is None else f"{held:g}"
+    explanation = f"{explanation or ''} In a file: `{name}`."
+    basis: Basis = "measured" if name in begun.measured else "assumed"
+    put(typed, name, draw(name, label, kind, shown, explanation, basis))

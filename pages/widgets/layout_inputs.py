@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.fields import draw, folded, in_rows, put
 from pages.widgets.text import badge, plain
 from trainledger import config
 from trainledger.books import Run
@@ -116,26 +117,16 @@ def _draw(field: Field, job: Job, typed: dict[str, Any]) -> None:
         explanation = plain(job.accelerator.sources.get(last, "")) or None
         label += "" if explanation else f" {badge('assumed')}"
     unset = "Search" if tables == ["fixed"] else "Unknown"
-    shared: dict[str, Any] = {"key": name, "bind": "query-params", "help": explanation}
     if isinstance(kind, Mapping):
         shown = kind.get(held, unset)
-        value = st.selectbox(
-            label, list(kind), None, format_func=kind.__getitem__, placeholder=shown, **shared
-        )
     else:
-        shown, form = unset if held is None else f"{held:,.8g}", "%d" if kind is int else "%g"
-        value = st.number_input(
-            label, kind(0), value=None, format=form, placeholder=shown, **shared
-        )
-    if value is not None:
-        reduce(lambda table, key: table.setdefault(key, {}), tables, typed)[last] = value
+        shown = unset if held is None else f"{held:,.8g}"
+    put(typed, name, draw(name, label, kind, shown, explanation))
 
 
 def _grid(fields: Sequence[Field], job: Job, typed: dict[str, Any]) -> None:
-    for first in range(0, len(fields), 4):
-        for column, field in zip(st.columns(4), fields[first : first + 4], strict=False):
-            with column:
-                _draw(field, job, typed)
+    for field in in_rows(fields):
+        _draw(field, job, typed)
 
 
 def _named(label: str, entries: Mapping[str, Any], held: Any) -> Any:
@@ -151,14 +142,18 @@ def _named(label: str, entries: Mapping[str, Any], held: Any) -> Any:
     return held if key is None else entries[key]
 
 
+def _within_its_machine(job: Job) -> Job:
+    tiles = job.accelerator.tiles
+    return replace(job, count=min(job.count, tiles.dies)) if tiles else job
+
+
 def _work(job: Job, typed: dict[str, Any]) -> tuple[Job, str]:
     model, device, budget, overlap = st.columns(4)
     with model:
         job = replace(job, model=_named("Model", shapes.models(), job.model))
     with device:
         job = replace(job, accelerator=_named("Accelerator", accelerators(), job.accelerator))
-    if tiles := job.accelerator.tiles:
-        job = replace(job, count=min(job.count, tiles.dies))
+    job = _within_its_machine(job)
     shared: dict[str, Any] = {"bind": "query-params"}
     tokens = budget.text_input(
         "Token budget", placeholder=amount(job.budget), key="tokens", **shared
@@ -199,8 +194,12 @@ def _calibrated(key: str, step_s: float, _job: Job, _run: runs.Logged | None) ->
 
 def edited(begun: Start) -> tuple[Job, runs.Calibration | None]:
     """Draws every input. Raises `InputError`, naming the field, once all are drawn."""
-    st.caption("An empty field keeps the grey value.")
-    tabs = st.tabs(["Job", "Model shape", "Fix a layout", "Hardware figures", "Calibrate", "Files"])
+    if (box := folded("Describe your model and cluster")) is None:
+        return jobs.build({}, _within_its_machine(begun.job)), None
+    box.caption("An empty field keeps the grey value.")
+    tabs = box.tabs(
+        ["Job", "Model shape", "Fix a layout", "Hardware figures", "Calibrate", "Files"]
+    )
     typed: dict[str, Any] = {}
     job, faults = begun.job, []
     shape = tabs[5].file_uploader("A Hugging Face `config.json`", max_upload_size=1)

@@ -5,6 +5,7 @@ from typing import Any
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.fields import folded
 from pages.widgets.strategy_inputs import fit_of
 from trainledger.books import Run
 from trainledger.whatif.levers import Assumptions, Bench
@@ -35,7 +36,9 @@ def _number(place: Any, label: str, key: str, value: float, most: float, least: 
 
 def bench(run: Run, size: int | None) -> Bench:
     """Draws the inputs, and returns the run's levers under them."""
-    usual, (effects, costs) = Assumptions(), st.tabs(["Effects", "Costs"])
+    if (box := folded("Change the assumptions and costs")) is None:
+        return _bench(context.version(), run.id, size, False, False)
+    usual, (effects, costs) = Assumptions(), box.tabs(["Effects", "Costs"])
     first, second, third = effects.columns(3)
     given = {
         "hang_timeout_s": _number(

@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.fields import draw, folded, in_rows
 from pages.widgets.naming import name_run
 from pages.widgets.text import Basis, badge, plain
 from trainledger import config
@@ -223,17 +224,9 @@ def _held(scenario: Scenario, name: str, kind: Kind) -> str:
 
 
 def _draw(begun: Start, name: str, label: str, kind: Kind, explanation: str) -> Any:
-    untouched = st.session_state.get(name, st.query_params.get(name)) in (None, "")
-    label += " " + badge(begun.basis.get(name, "assumed") if untouched else "assumed")
-    shared: dict[str, Any] = {
-        "key": name,
-        "bind": "query-params",
-        "placeholder": _held(begun.scenario, name, kind),
-        "help": f"{explanation} In a file: `{name}`.",
-    }
-    if isinstance(kind, Mapping):
-        return st.selectbox(label, list(kind), None, format_func=kind.__getitem__, **shared)
-    return st.text_input(label, **shared).strip() or None
+    held, basis = _held(begun.scenario, name, kind), begun.basis.get(name, "assumed")
+    typed_as = kind if isinstance(kind, Mapping) else str
+    return draw(name, label, typed_as, held, f"{explanation} In a file: `{name}`.", basis)
 
 
 def _parsed(text: Any, label: str, kind: Kind) -> Any:
@@ -253,13 +246,14 @@ def _parsed(text: Any, label: str, kind: Kind) -> Any:
 
 def typed_over(begun: Start) -> dict[str, Any]:
     """Draws every input, empty while it keeps its starting value; returns what is typed."""
-    typed = {}
-    *tabs, script = st.tabs([*GROUPS, "Chaos script"])
+    if (box := folded("Change the inputs")) is None:
+        return {}
+    box.caption("An empty field keeps the grey value. Type times like 30s, 5m, 3.1h or 2d.")
+    typed: dict[str, Any] = {}
+    *tabs, script = box.tabs([*GROUPS, "Chaos script"])
     for tab, fields in zip(tabs, GROUPS.values(), strict=True):
-        for first in range(0, len(fields), 4):
-            for column, each in zip(tab.columns(4), fields[first : first + 4], strict=False):
-                with column:
-                    typed[each[0]] = _draw(begun, *each)
+        with tab:
+            typed |= {each[0]: _draw(begun, *each) for each in in_rows(fields)}
     typed["chaos"] = script.text_area(
         "Kill a server, a rack, an island, a site or all. With a script, nothing else fails.",
         placeholder=chaos.EXAMPLE,

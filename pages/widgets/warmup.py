@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 from pages import widgets
 from pages.widgets import context
+from trainledger import views
 from trainledger.errors import InputError
 
 _importing = threading.Lock()
@@ -31,8 +32,9 @@ def _load() -> None:
     try:
         for name in ("pandas", "pyarrow"):
             importlib.import_module(name)
-        for module in pkgutil.iter_modules(widgets.__path__, f"{widgets.__name__}."):
-            importlib.import_module(module.name)
+        for package in (widgets, views):
+            for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+                importlib.import_module(module.name)
         importlib.import_module("trainledger.views.theme").figure().add_bar().add_scatter()
     finally:
         _importing.release()

@@ -142,9 +142,10 @@ def usage_rows(
         .collect()
     )
     lists = unlogged["node_list"].unique().sort()
-    numbers = pl.Series([gangs.setdefault(_expand(text), len(gangs)) for text in lists], dtype=int)
+    numbers = [gangs.setdefault(_expand(text), len(gangs)) for text in lists]
     places = unlogged["node_list"].cast(pl.Enum(lists)).to_physical()
-    rows = unlogged.with_columns(gang=numbers.gather(places)).select(_ROWS.names()).cast(_ROWS)
+    rows = unlogged.with_columns(gang=pl.Series(numbers, dtype=pl.Int64).gather(places))
+    rows = rows.select(_ROWS.names()).cast(_ROWS)
     members = pl.DataFrame(
         {
             "gang": np.repeat(np.arange(len(gangs)), np.array([len(g) for g in gangs], dtype=int)),
