@@ -7,8 +7,9 @@ import time
 from dataclasses import replace
 from statistics import median
 
+from benchmarks import published_layouts
 from benchmarks.harness import report
-from trainledger.whatif.layout import calibration, memory, step
+from trainledger.whatif.layout import memory, step
 from trainledger.whatif.layout.candidates import single
 from trainledger.whatif.layout.hardware import GIB
 from trainledger.whatif.layout.job import Fixed, presets
@@ -16,11 +17,14 @@ from trainledger.whatif.layout.search import search
 
 
 def accuracy() -> None:
-    runs = calibration.published()
+    runs = published_layouts.published()
     fitted = [run for run in runs if run.use == "fit"]
-    predicted = dict(zip(fitted, calibration.left_out(fitted), strict=True))
+    predicted = dict(zip(fitted, published_layouts.left_out(fitted), strict=True))
     for name in sorted({run.job.accelerator.name for run in fitted}):
-        print(f"  {name}:", calibration.fit([r for r in fitted if r.job.accelerator.name == name]))
+        print(
+            f"  {name}:",
+            published_layouts.fit([r for r in fitted if r.job.accelerator.name == name]),
+        )
     print("| Run | Devices | Published | Predicted | Error | Memory | Over the best |")
     errors: dict[str, list[float]] = {"fit": [], "check": []}
     sizes, gaps = [], []

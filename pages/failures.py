@@ -7,8 +7,8 @@ from pages.widgets.fleet import choose_scope, show_tabs
 from pages.widgets.text import answer, badge, missing, plain, warnings
 from trainledger.models.exposure import EXPOSURES, failure_record
 from trainledger.models.failures import FailureFit, fit_failures
-from trainledger.models.spells import SERVER_CATEGORIES
 from trainledger.readers.slurm.accounting import EXPORT
+from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.views.failures import headline
 
 st.title("Failure models")

@@ -67,9 +67,9 @@ def flags():
     for name, command in typer.main.get_command(build()).commands.items():
         yield name
         for one in command.params:
-            spellings = [*one.opts, *one.secondary_opts]
+            spellings, many = [*one.opts, *one.secondary_opts], "..." * (one.nargs == -1)
             for word in spellings if spellings[0].startswith("-") else [one.metavar]:
-                yield f"{name} {word}{' required' * one.required}"
+                yield f"{name} {word}{many}{' required' * one.required}"
 
 
 def keys(value, path):

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import published_layouts
 from trainledger.errors import InputError
-from trainledger.whatif.layout import calibration, comparison, links, memory, runs, step
+from trainledger.whatif.layout import comparison, links, memory, runs, step
 from trainledger.whatif.layout.arguments import chunk_layers
 from trainledger.whatif.layout.candidates import COLUMNS, Layouts, candidates, single
 from trainledger.whatif.layout.hardware import GIB, accelerator, accelerators
@@ -23,7 +24,7 @@ SMALL = {"model": "llama3-8b", "accelerator": "h100", "count": 64, "seq": 2048, 
 
 @pytest.fixture(scope="module")
 def fitted():
-    return [run for run in calibration.published() if run.use == "fit"]
+    return [run for run in published_layouts.published() if run.use == "fit"]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_activations_are_korthikantis(fitted):
 def test_the_catalogues_constants_are_the_fit_and_match_the_published_runs(fitted):
     for key in ("a100-80gb", "h100"):
         device = accelerator(key)
-        found = calibration.fit([run for run in fitted if run.job.accelerator == device])
+        found = published_layouts.fit([run for run in fitted if run.job.accelerator == device])
         assert vars(found) == pytest.approx(vars(device.efficiency), rel=0.02)
     errors = [abs(run.predicted_s() / run.step_s - 1) for run in fitted]
     assert len(errors) == 19 and median(errors) < 0.04 and max(errors) < 0.15
@@ -75,7 +76,7 @@ def test_the_catalogues_constants_are_the_fit_and_match_the_published_runs(fitte
 def test_a_run_left_out_does_not_reach_its_own_prediction(fitted):
     three = fitted[:3]
     spoilt = [replace(three[0], step_s=99.0), *three[1:]]
-    before, after = calibration.left_out(three), calibration.left_out(spoilt)
+    before, after = published_layouts.left_out(three), published_layouts.left_out(spoilt)
     assert after[0] == before[0] and after[1] > 1.2 * before[1]
 
 

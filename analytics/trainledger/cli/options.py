@@ -17,11 +17,11 @@ def _finite(price: float | None) -> float | None:
 
 
 Paths = Annotated[
-    list[Path], Argument(metavar="PATH...", help="Files, archives or folders.", show_default=False)
+    list[Path], Argument(metavar="PATH", help="Files, archives or folders.", show_default=False)
 ]
 OptionalPaths = Annotated[
     list[Path] | None,
-    Argument(metavar="[PATH...]", help="Files, archives or folders; else the workspace."),
+    Argument(metavar="PATH", help="Files, archives or folders; else the workspace."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 WorkspaceDir = Annotated[
@@ -51,7 +51,9 @@ Price = Annotated[
     Option(min=0, callback=_finite, metavar="DOLLARS", help="Per accelerator-hour; else 2.50."),
 ]
 Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Run the work on this Dask scheduler.")]
-Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same figures.")]
+Seed = Annotated[
+    int | None, Option(min=0, metavar="N", help="The same seed gives the same figures.")
+]
 FleetSize = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Servers in the fleet, with those that never failed."),

@@ -9,9 +9,9 @@ import polars as pl
 from trainledger.books import Anomaly, Correction, Run
 from trainledger.diagnosis import causes, faults, groups
 from trainledger.diagnosis.case import Case
-from trainledger.diagnosis.clues import gather
 from trainledger.diagnosis.corrected import cleared, corrected
 from trainledger.diagnosis.curves import Curves
+from trainledger.diagnosis.gathering import gather
 from trainledger.diagnosis.hangs import hangs
 from trainledger.diagnosis.health import numeric_anomalies
 from trainledger.diagnosis.names import Names

@@ -11,7 +11,7 @@ from trainledger.diagnosis.case import (
     from_clue,
     servers_of,
 )
-from trainledger.diagnosis.clues import ROUNDING_S, Clue
+from trainledger.diagnosis.clues import NOTICED_LATE, ROUNDING_S, Clue
 from trainledger.units import MINUTE, duration
 
 _REPORTER = re.compile(r"\bRank (\d+)[,:]")
@@ -67,9 +67,9 @@ def _earliest(case: Case, clues: list[Clue]) -> Clue:
         unstamped = (c for c in clues if not c.stamped and c.signature.category == "software")
         first = next(unstamped, first)
     # That a server stopped responding says less than its own last words.
-    if first.signature.component == "host_maintenance" and first.servers:
+    if first.signature.component == NOTICED_LATE and first.servers:
         same = (c for c in clues if c.servers == first.servers and c.signature.is_fault)
-        first = next((c for c in same if c.signature.component != "host_maintenance"), first)
+        first = next((c for c in same if c.signature.component != NOTICED_LATE), first)
     return first
 
 

@@ -1,6 +1,5 @@
 """Failure rates by cause and by job size, and what they imply for larger jobs."""
 
-import tomllib
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,11 +7,12 @@ import numpy as np
 import polars as pl
 from scipy import optimize, special
 
-from trainledger.locations import DATA_DIR
+from trainledger import config
 from trainledger.models.failures import PER_1000_NODE_DAYS, FailureFit
 from trainledger.models.intervals import Estimate, Floats, Z, dispersion, poisson_rate
 from trainledger.models.lifetimes import MIN_EVENTS
-from trainledger.models.spells import ACCELERATORS_PER_SERVER, SERVER_CATEGORIES
+from trainledger.models.spells import ACCELERATORS_PER_SERVER
+from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import DAY
 
 PROJECTED = (1024, 4096, 16_384, 65_536, 131_072, 524_288, 1_048_576)
@@ -34,8 +34,7 @@ class Published:
 
 @cache
 def published() -> tuple[Published, ...]:
-    catalogue = tomllib.loads((DATA_DIR / "failure_rates.toml").read_text(encoding="utf-8"))
-    return tuple(Published(**entry) for entry in catalogue["rate"])
+    return tuple(Published(**entry) for entry in config.shipped("failure_rates.toml")["rate"])
 
 
 def by_cause(fit: FailureFit, column: str = "category") -> pl.DataFrame:

@@ -12,7 +12,6 @@ from trainledger.units import MINUTE
 
 ACCELERATORS_PER_SERVER = 8
 """Assumed where the files give one of the two counts and not the other."""
-SERVER_CATEGORIES = ("hardware", "network")
 
 SPELLS = pl.Schema(
     {

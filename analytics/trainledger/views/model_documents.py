@@ -1,7 +1,6 @@
 """The JSON of `trainledger fit` and `trainledger fleet`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from trainledger.models import changes, rates
 from trainledger.models.failures import FailureFit
@@ -10,8 +9,8 @@ from trainledger.models.karma import Karma
 from trainledger.models.lifetimes import Lifetimes, goodness_of_fit
 from trainledger.models.restarts import Durations, RestartFit
 from trainledger.units import DAY, HOUR, iso
+from trainledger.views.documents import Document
 
-Document = dict[str, Any]
 _SECONDS = {"": 1.0, "_s": 1.0, "_h": HOUR}
 
 

@@ -7,7 +7,8 @@ from trainledger.models.failures import FailureFit, fit_failures
 from trainledger.models.fleet import Window, fleet_history
 from trainledger.models.karma import Karma, score_fleet
 from trainledger.models.restarts import fit_repairs, fit_restarts
-from trainledger.views.model_documents import Document, fit_document, fleet_document
+from trainledger.views.documents import Document
+from trainledger.views.model_documents import fit_document, fleet_document
 
 _ALWAYS = (None, None)
 

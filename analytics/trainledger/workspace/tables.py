@@ -1,6 +1,5 @@
 """An analysis as flat tables for SQL. `data/tables.toml` names and explains their columns."""
 
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -8,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from trainledger import config
 from trainledger.books import Analysis, Run
-from trainledger.locations import DATA_DIR
 from trainledger.records import Clock
 from trainledger.units import HOUR
 
@@ -33,8 +32,7 @@ class Table:
 
 @cache
 def catalogue() -> Mapping[str, Table]:
-    described = tomllib.loads((DATA_DIR / "tables.toml").read_text(encoding="utf-8"))
-    return {name: Table(**fields) for name, fields in described.items()}
+    return {name: Table(**fields) for name, fields in config.shipped("tables.toml").items()}
 
 
 def build(name: str, analysis: Analysis) -> pl.LazyFrame:

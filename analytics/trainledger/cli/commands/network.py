@@ -18,21 +18,26 @@ _ASSUMED = "What the file leaves out is assumed, prices too. --template prints e
 
 def command(
     file: Annotated[
-        Path | None, Argument(metavar="[SCENARIO]", help="A TOML file for a whole fabric.")
+        Path | None, Argument(metavar="SCENARIO", help="A TOML file for a whole fabric.")
     ] = None,
     flows: Annotated[
-        int | None, Option(min=1, max=_MOST, help="Line-rate flows that leave one leaf.")
+        int | None,
+        Option(metavar="N", min=1, max=_MOST, help="Line-rate flows that leave one leaf."),
     ] = None,
-    uplinks: Annotated[int | None, Option(min=1, max=_MOST, help="That leaf's uplinks.")] = None,
-    failed: Annotated[int | None, Option(min=0, help="How many of them are dead.")] = None,
+    uplinks: Annotated[
+        int | None, Option(metavar="N", min=1, max=_MOST, help="That leaf's uplinks.")
+    ] = None,
+    failed: Annotated[
+        int | None, Option(metavar="N", min=0, help="How many of them are dead.")
+    ] = None,
     queue_pairs: Annotated[
-        int | None, Option(min=1, max=256, help="Per flow, for E-ECMP; else 16.")
+        int | None, Option(metavar="N", min=1, max=256, help="Per flow, for E-ECMP; else 16.")
     ] = None,
     seed: Seed = None,
     template: Template = False,
     as_json: Json = False,
 ) -> None:
-    """Compare RoCE with packet spraying, on one leaf or a whole fabric."""
+    """Compare RoCE with packet spraying, on a leaf or a fabric."""
     from dataclasses import replace
 
     from trainledger import config

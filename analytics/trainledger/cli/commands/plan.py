@@ -18,7 +18,7 @@ def _word(metavar: str, text: str) -> Any:
 
 def command(
     file: Annotated[
-        Path | None, Argument(metavar="[JOB]", help="A TOML file; flags override it.")
+        Path | None, Argument(metavar="JOB", help="A TOML file; flags override it.")
     ] = None,
     preset: Annotated[str | None, _word("NAME", "llama-3, china-mobile, mixture or dojo.")] = None,
     model: Annotated[
@@ -43,7 +43,9 @@ def command(
     pp: Annotated[int | None, _number("Fix the pipeline stages.")] = None,
     cp: Annotated[int | None, _number("Fix the context-parallel size.")] = None,
     ep: Annotated[int | None, _number("Fix the expert-parallel size.")] = None,
-    zero: Annotated[int | None, Option(min=0, max=3, help="Fix the sharding stage.")] = None,
+    zero: Annotated[
+        int | None, Option(metavar="N", min=0, max=3, help="Fix the sharding stage.")
+    ] = None,
     micro: Annotated[int | None, _number("Fix the microbatch.")] = None,
     interleave: Annotated[int | None, _number("Fix the chunks of each stage.")] = None,
     recompute: Annotated[str | None, _word("none|selective|full", "Fix recomputation.")] = None,
@@ -88,7 +90,7 @@ def command(
     workspace: WorkspaceDir = None,
     as_json: Json = False,
 ) -> None:
-    """Rank parallel layouts and hardware by the tokens that survive failures."""
+    """Rank layouts and hardware by the tokens that survive."""
     flags = dict(locals())
     one_output(template=template, export=export, json=as_json)
     from trainledger.cli.planning import run_plan

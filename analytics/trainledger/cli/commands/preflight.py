@@ -13,7 +13,8 @@ from trainledger.cli.output import print_json, print_table, say, warn
 def command(
     paths: options.Paths,
     devices: Annotated[
-        int | None, Option(min=1, help="Devices per server; else as many as its peers have.")
+        int | None,
+        Option(metavar="N", min=1, help="Devices per server; else as many as its peers have."),
     ] = None,
     servers: Annotated[
         str | None,
@@ -21,9 +22,10 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Go or no-go per server, from DCGM, nccl-tests, nvidia-smi and training results.
+    """Give go or no-go per server, before a launch.
 
-    Exits 1 on a no-go, so that a launch script can stop.
+    Reads DCGM, nccl-tests, nvidia-smi and training results. Exits 1 on a no-go, so that a launch
+    script can stop.
     """
     from trainledger import hosts
     from trainledger.diagnosis.preflight import judge, read_results

@@ -14,7 +14,7 @@ def command(
         Option(metavar="FILE", help="A .html, .md, .csv or .json file. May be given again."),
     ],
     run: Annotated[
-        str | None, Argument(metavar="[RUN]", help="An id or a name; else the latest run.")
+        str | None, Argument(metavar="RUN", help="An id or a name; else the latest run.")
     ] = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -28,7 +28,7 @@ def command(
     workspace: options.WorkspaceDir = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a run's postmortem, in the format of the file's extension."""
+    """Write a run's postmortem as HTML, Markdown, CSV or JSON."""
     from trainledger.cli import reporting
     from trainledger.reviews.masking import Masks
 

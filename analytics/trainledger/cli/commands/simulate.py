@@ -17,7 +17,7 @@ def _time(explanation: str) -> Any:
 def command(
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[SCENARIO]", help="A scenario in TOML, laid over the preset or the fit."),
+        Argument(metavar="SCENARIO", help="A scenario in TOML, laid over the preset or the fit."),
     ] = None,
     preset: Annotated[
         str | None, Option(metavar="NAME", help="decoupled-diloco, ft-hsdp, llama-3 or meta-rsc1.")
@@ -28,7 +28,9 @@ def command(
     mtbf: Annotated[
         str | None, _time("The whole job's mean running time between failures.")
     ] = None,
-    weibull_shape: Annotated[float | None, Option(help="Below 1, failures come in bursts.")] = None,
+    weibull_shape: Annotated[
+        float | None, Option(metavar="K", help="Below 1, failures come in bursts.")
+    ] = None,
     checkpoint_cost: Annotated[str | None, _time("How long a save takes.")] = None,
     checkpoint_interval: Annotated[str | None, _time("Work between saves, or best.")] = None,
     wait: Annotated[str | None, _time("All the downtime, in which no failure strikes.")] = None,
@@ -54,9 +56,10 @@ def command(
     workspace: options.WorkspaceDir = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare synchronous, elastic and island training on the same failures.
+    """Compare synchronous, elastic and island training.
 
-    Without a preset, a scenario, --from or --mtbf, the inputs are fitted to the workspace's run.
+    All meet the same failures. Without a preset, a scenario, --from or --mtbf, the inputs are
+    fitted to the workspace's run.
     """
     from trainledger import config
     from trainledger.cli import inputs, scenarios, simulating

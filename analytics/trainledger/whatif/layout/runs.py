@@ -80,7 +80,7 @@ def calibrate(job: Job, step_s: float, run: Logged | None = None) -> Calibration
     layout = search(ran).best
     if not layout["fits"]:
         raise InputError(
-            f"step: this job needs {layout['memory_gb']:,.0f} GB a device, so it cannot be the one "
+            f"This job needs {layout['memory_gb']:,.0f} GB a device, so it cannot be the one "
             "that ran. Check the model, the accelerator and the layout."
         )
     efficiency = calibrated(ran, single(layout), step_s)

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainledger.models.flags import flagged_nodes
 from trainledger.models.fleet import Fleet
-from trainledger.models.spells import SERVER_CATEGORIES
+from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import DAY, MINUTE, counted, duration
 from trainledger.whatif.levers.lever import Assumptions, Lever, absent
 from trainledger.whatif.strategies.outages import Outage

@@ -8,7 +8,7 @@ from trainledger.books import Analysis, Run
 from trainledger.errors import InputError
 from trainledger.models.fleet import fleet_history
 from trainledger.models.restarts import fit_repairs
-from trainledger.models.spells import SERVER_CATEGORIES
+from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import DAY, MINUTE, counted, duration
 from trainledger.whatif.fabric.levers import fabric_levers
 from trainledger.whatif.levers.avoiding import avoiding
