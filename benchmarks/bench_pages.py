@@ -182,6 +182,17 @@ def correction_s() -> float:
     return seconds
 
 
+def pause_s(browser, url: str) -> float:
+    """Everything is booked again for this."""
+    workspace = Workspace(HOME)
+    at = workspace.analysis().run().attempts[0].end - 1
+    made = workspace.correct(kind="pause", author="Benchmark", time=at)
+    try:
+        return timed_visit(browser, f"{url}/run")[0]
+    finally:
+        workspace.undo(made.id)
+
+
 def main() -> None:
     help_s = statistics.median(measure(TRAINLEDGER, "--help").wall_s for _ in range(5))
     report("trainledger --help", help_s, "s", at_most=0.3)
@@ -200,6 +211,7 @@ def main() -> None:
                 if found := control(page, name):
                     report(f"{name}: after a control", timed_click(page, found), "s", at_most=1)
             page.context.close()
+            report("a planned pause, until a page shows it", pause_s(browser, url), "s")
             report("server, peak memory", peak_mb(process), "MB", at_most=1500)
         report("Streamlit with one small chart, in a new browser", peer(browser), "s")
         with server() as (url, _):

@@ -14,6 +14,7 @@ from trainledger.locations import user_name, workspace_dir
 from trainledger.units import iso
 from trainledger.workspace import Workspace
 
+_LARGE_BYTES = 256 << 20
 _ACROSS_PAGES = {"viewer", "price", "cluster", "only", "fleet_size"}
 
 
@@ -28,7 +29,7 @@ def enter(page: str) -> None:
 
 @lru_cache(maxsize=1)
 def _opened(path: Path) -> Workspace:
-    return Workspace(path)
+    return Workspace(path, apart_above=_LARGE_BYTES)
 
 
 def workspace() -> Workspace:

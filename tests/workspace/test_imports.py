@@ -184,6 +184,13 @@ def test_a_cause_or_a_note_needs_no_new_ledger_and_a_split_does(workspace, logs,
     assert len(workspace.analysis().runs) == 2
 
 
+def test_a_large_workspace_is_booked_by_another_process(workspace, logs, monkeypatch):
+    workspace.import_paths([logs])
+    expected = pipeline.analyse(workspace.readings()).run().totals()
+    monkeypatch.delattr(pipeline, "book")
+    assert Workspace(workspace.path, apart_above=1000).analysis().run().totals() == expected
+
+
 def test_corrections_reach_other_processes_and_can_be_undone(workspace, logs, played):
     workspace.import_paths([logs])
     other = Workspace(workspace.path)

@@ -1,8 +1,11 @@
 """`Workspace`: everything that is done to stored files and corrections goes through it."""
 
 import hashlib
+import math
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -28,6 +31,12 @@ from trainledger.workspace.readings import Records, crashed, member, unreadable
 from trainledger.workspace.uploads import upload_path
 
 _DEFAULTS = ReadOptions()
+_BOOK = """import sys
+from trainledger.processes import tune
+tune()
+from trainledger.workspace import Workspace
+Workspace(sys.argv[1]).analysis()
+"""
 _SMALL_ROWS = 2000
 """Records of files this small stay in memory: thousands of them are slow to load again."""
 
@@ -61,7 +70,9 @@ class Workspace:
     nothing; the folder is made by the first import. Every change is whole or absent after a crash.
     """
 
-    def __init__(self, path: str | Path | None = None) -> None:
+    def __init__(self, path: str | Path | None = None, *, apart_above: float = math.inf) -> None:
+        """Files of more bytes than `apart_above` are booked by a process of their own."""
+        self._apart_above = apart_above
         self.path = workspace_dir(path).absolute()
         self.layout = Layout(self.path)
         self.layout.exists()
@@ -280,9 +291,22 @@ class Workspace:
         """From memory, else from the cache, else booked anew."""
         if not self._ledger or self._ledger[0] != state.ledger_version or self._lost:
             self._ledger, self._lost = None, []
-            found = ledgers.load(self.layout, state.ledger_version) or self._book(state)
+            found = ledgers.load(self.layout, state.ledger_version)
+            if found is None and self._booked_apart():
+                if state.version != self.version():
+                    return None
+                found = ledgers.load(self.layout, state.ledger_version)
+            found = found or self._book(state)
             self._ledger = (state.ledger_version, found) if found else None
         return self._ledger[1] if self._ledger else None
+
+    def _booked_apart(self) -> bool:
+        """Spares a server the memory, and its other pages the wait. A watch needs the speed."""
+        size = sum(source.size for source in self.sources().values())
+        if size <= self._apart_above or self.layout.is_watched():
+            return False
+        command = [sys.executable, "-P", "-c", _BOOK, self.path]
+        return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
     def _book(self, state: _State) -> pipeline.Booked | None:
         """None if a change by another process took files away meanwhile."""
