@@ -7,6 +7,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fabric_faults import board
+from pages.widgets.strategy_inputs import fit_of
 from pages.widgets.tables import records
 from pages.widgets.text import answer, badge, chart, plain
 from trainledger.books import Run
@@ -34,10 +35,8 @@ _circuits = _cached(optical.circuits)
 
 
 @_cached
-def _quadrants(
-    scenario: Scenario, islands: int, run_key: tuple[str, str] | None, _run: Run | None
-) -> Quadrants:
-    failures = strategies.fit_scenario(_run).scenario if _run else strategies.Scenario()
+def _quadrants(scenario: Scenario, islands: int, run_key: tuple[str, str] | None) -> Quadrants:
+    failures = fit_of(*run_key).scenario if run_key else strategies.Scenario()
     return quadrants(scenario, long_run(scenario), failures, islands)
 
 
@@ -52,7 +51,7 @@ def two_by_two(scenario: Scenario, run: Run | None) -> None:
         "Islands", counts, counts.index(usual), key="islands", bind="query-params", width=120
     )
     try:
-        found = _quadrants(scenario, islands, (context.version(), run.id) if run else None, run)
+        found = _quadrants(scenario, islands, (context.version(), run.id) if run else None)
     except InputError as error:
         picture.info(plain(f"Islands cannot be compared. {error}"))
         return

@@ -8,6 +8,8 @@ from trainledger.whatif.fabric.topology import Floats, Ints
 
 _ROUNDS = 200
 _CLOSE_ENOUGH = 1.0005
+_NEAR, _CREEPING = 1.005, 1.0002
+"""Within the first of the bound, rounds that gain less than the second are not worth their time."""
 _WORK = 1 << 23
 _LEAST_WEIGHT = 1e-60
 
@@ -32,8 +34,10 @@ def adaptive(flows: Flows) -> Links:
         relief = Links(*(bound / np.maximum(time, bound) for time in latest.arrays))
         floored = (np.maximum(weight, _LEAST_WEIGHT) for weight in weights.times(relief).arrays)
         weights = Links(*floored).times(flows.open)
-        latest = spread(flows, weights).times(flows.cost)
+        before, latest = best.peak, spread(flows, weights).times(flows.cost)
         best = min(best, latest, key=lambda links: links.peak)
+        if best.peak <= bound * _NEAR and before < best.peak * _CREEPING:
+            break
         uneven = int(flows.touching(weights, *flows.pairs[:2]).sum())
         work += uneven * flows.fabric.planes + sum(links.size for links in weights.arrays)
     return best

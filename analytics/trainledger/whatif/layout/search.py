@@ -1,7 +1,7 @@
 """Every layout of a job, ranked by MFU times goodput."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from trainledger.units import DAY, HOUR
 from trainledger.whatif.layout import memory, step, survival
 from trainledger.whatif.layout.candidates import Floats, Layouts, candidates, why_none
 from trainledger.whatif.layout.hardware import GIB
-from trainledger.whatif.layout.job import Job
+from trainledger.whatif.layout.job import RECOMPUTE, Job
 from trainledger.whatif.strategies.scenario import Scenario
 
 Row = dict[str, Any]
@@ -52,14 +52,22 @@ class Plan:
         return ranked.bottom_k(count, by=[repeats, "rank"]).sort("rank")
 
 
+def _levels(job: Job) -> Sequence[Any]:
+    return [job.fixed.recompute] if job.fixed.recompute else RECOMPUTE
+
+
 def _valid(job: Job) -> pl.DataFrame:
-    """Layouts use every device where any can. A mesh gives a job a partition of any size."""
+    """At one level of recomputation, which does not bear on whether a layout is valid.
+
+    Layouts use every device where any can. A mesh gives a job a partition of any size.
+    """
     tiles, fixed = job.accelerator.tiles, job.fixed
     if tiles and job.count > tiles.dies:
         raise InputError(f"count: the machine has {tiles.dies:,} dies. Use fewer, or add rows.")
-    found = candidates(job, whole=tiles is None)
+    plain = replace(job, fixed=replace(fixed, recompute=_levels(job)[0]))
+    found = candidates(plain, whole=tiles is None)
     if found.is_empty() and not tiles and (fixed.tp, fixed.pp, fixed.cp) == (None, None, None):
-        found = candidates(job, whole=False)
+        found = candidates(plain, whole=False)
     if found.is_empty():
         raise InputError(why_none(job))
     return found
@@ -77,11 +85,10 @@ def _worth_timing(job: Job, valid: pl.DataFrame) -> tuple[pl.DataFrame, int]:
 
     Recomputing more only slows a layout that already fits, except where it spares streaming.
     """
-    capacity, levels = job.accelerator.capacity_gb, valid["recompute"].unique().sort()
-    waiting = valid.filter(pl.col("recompute") == levels[0])
+    capacity, levels, waiting = job.accelerator.capacity_gb, _levels(job), valid
     kept, fit, settled = [], 0, 0
     for level in levels:
-        tried = waiting.with_columns(recompute=pl.lit(level, levels.dtype))
+        tried = waiting.with_columns(recompute=pl.lit(level, valid["recompute"].dtype))
         held = _in_blocks(memory.holdings, job, Layouts.of(tried))
         sizes = {f"{name}_gb": held[name] / GIB for name in memory.HOLDINGS}
         tried = tried.with_columns(**sizes, memory_gb=np.asarray(sum(sizes.values())))
@@ -134,7 +141,6 @@ def search(job: Job, history: Scenario | None = None) -> Plan:
     )
     # Of layouts that are equally good, the one that needs least memory comes first.
     merit = pl.when("fits").then(-pl.col("useful").round(7)).otherwise(1.0)
-    ranked = frame[np.lexsort(frame.select("memory_gb", merit).to_numpy().T)]
-    return Plan(
-        job=job, layouts=ranked, tried=len(valid), fit=fit, failures=scenario, spares=spares
-    )
+    ranked = frame.sort(merit, "memory_gb", maintain_order=True)
+    tried = len(valid) * len(_levels(job))
+    return Plan(job=job, layouts=ranked, tried=tried, fit=fit, failures=scenario, spares=spares)
