@@ -90,9 +90,9 @@ def test_a_damaged_manifest_is_named_and_the_rest_opens(cli, workspace, logs):
     manifest = workspace.layout.imports / f"{second.id}.json"
     intact = manifest.read_bytes()
     manifest.write_bytes(intact[:40])
-    status, out, error = cli("runs", "--json")
+    status, out, _ = cli("runs", "--json")
     assert (status, json.loads(out)["runs"][0]["attempts"]) == (0, 1)
-    assert second.id in error
+    assert second.id in json.loads(out)["warnings"][0] and second.id in cli("runs")[2]
     workspace.import_paths([logs / "sacct.txt"])
     manifest.write_bytes(intact)
     assert workspace.analysis().run().last_step == 100

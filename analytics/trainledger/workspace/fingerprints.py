@@ -11,7 +11,13 @@ from trainledger.locations import DATA_DIR
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _READING = ("*.py", "readers/**/*.py", "workspace/readings.py", "workspace/growth.py")
-_BOOKING = ("ledger/**/*.py", "diagnosis/**/*.py", "workspace/ledgers.py", "workspace/tables.py")
+_BOOKING = (
+    "ledger/**/*.py",
+    "diagnosis/**/*.py",
+    "workspace/bookkeeper.py",
+    "workspace/ledgers.py",
+    "workspace/tables.py",
+)
 
 
 def digest(*parts: object) -> str:

@@ -4,63 +4,30 @@ import hashlib
 import math
 import shutil
 import sqlite3
-import subprocess
-import sys
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from trainledger import pipeline, readers
+from trainledger import readers
 from trainledger.books import Analysis, Correction
 from trainledger.errors import InputError
 from trainledger.locations import workspace_dir
 from trainledger.readers import archives
 from trainledger.readers.archives import Member
 from trainledger.records import Reading, ReadOptions
-from trainledger.workspace import annotations, fingerprints, importing, ledgers, manifests, quoting
+from trainledger.workspace import annotations, importing, manifests, quoting
+from trainledger.workspace.bookkeeper import Bookkeeper, State
 from trainledger.workspace.importing import Imported, Progress
 from trainledger.workspace.layout import Layout, keep_latest, sync
 from trainledger.workspace.manifests import Import, StoredSource
 from trainledger.workspace.originals import FRAME_BYTES, DamagedOriginal
-from trainledger.workspace.readings import Records, crashed, member, unreadable
+from trainledger.workspace.readings import Records, member
 from trainledger.workspace.uploads import upload_path
 
 _DEFAULTS = ReadOptions()
-_BOOK = """import sys
-from trainledger.processes import tune
-tune()
-from trainledger.workspace import Workspace
-Workspace(sys.argv[1]).analysis()
-"""
-_SMALL_ROWS = 2000
-"""Records of files this small stay in memory: thousands of them are slow to load again."""
-
-
-@dataclass(frozen=True)
-class _State:
-    """What a workspace held at one moment."""
-
-    imports: list[Import]
-    corrections: tuple[Correction, ...]
-    damage: tuple[str, ...]
-
-    @cached_property
-    def ledger_version(self) -> str:
-        return fingerprints.digest(
-            fingerprints.of_booking(),
-            [(batch.id, batch.digest) for batch in self.imports],
-            [correction.id for correction in self.corrections if correction.moves_time],
-            self.damage,
-        )
-
-    @cached_property
-    def version(self) -> str:
-        return fingerprints.digest(self.ledger_version, [one.id for one in self.corrections])
 
 
 class Workspace:
@@ -71,17 +38,11 @@ class Workspace:
     """
 
     def __init__(self, path: str | Path | None = None, *, apart_above: float = math.inf) -> None:
-        """Files of more bytes than `apart_above` are booked by a process of their own."""
-        self._apart_above = apart_above
         self.path = workspace_dir(path).absolute()
         self.layout = Layout(self.path)
         self.layout.exists()
         self._catalogue = manifests.Catalogue(self.layout)
-        self._booking = threading.Lock()
-        self._ledger: tuple[str, pipeline.Booked] | None = None
-        self._booked: tuple[str, Analysis] | None = None
-        self._small: dict[tuple[str, StoredSource], Reading] = {}
-        self._lost: list[str] = []
+        self._keeper = Bookkeeper(self.layout, self._state, apart_above)
         self._in_force: tuple[list[str], dict[str, StoredSource]] = ([], {})
 
     def version(self) -> str:
@@ -94,20 +55,12 @@ class Workspace:
 
     def snapshot(self) -> tuple[str, Analysis]:
         """The analysis with the version that it is of."""
-        with self._booking:
-            while True:
-                state = self._state()
-                if self._booked and self._booked[0] == state.version:
-                    return self._booked
-                self._booked = None
-                if found := self._ledger_of(state):
-                    self._booked = (state.version, pipeline.conclude(found, state.corrections))
-                    return self._booked
+        return self._keeper.snapshot()
 
     def damage(self) -> tuple[str, ...]:
         """What `analysis()` had to leave out because it is damaged. Its warnings say so too."""
         self.snapshot()
-        return (*self._state().damage, *self._lost)
+        return (*self._state().damage, *self._keeper.lost)
 
     def is_lasting(self, version: str) -> bool:
         """Whether results of that version may be kept. Those of damage must not outlive it."""
@@ -116,12 +69,12 @@ class Workspace:
 
     def is_booked(self) -> bool:
         """Whether `analysis()` would answer from memory."""
-        booked = self._booked
+        booked = self._keeper.latest
         return booked is not None and booked[0] == self.version()
 
     def readings(self) -> list[Reading]:
         """The records of every stored file."""
-        return self._read(self.imports())[0]
+        return self._keeper.read(self.imports())[0]
 
     def imports(self) -> list[Import]:
         """Oldest first."""
@@ -279,63 +232,13 @@ class Workspace:
         """The database of what people wrote. Commits if the block ends well."""
         return annotations.transaction(self.layout, write=write)
 
-    def _state(self) -> _State:
+    def _state(self) -> State:
         imports = self.imports()
         damage = tuple(batch.damage for batch in imports if batch.damage)
         try:
-            return _State(imports, self.corrections(), damage)
+            return State(imports, self.corrections(), damage)
         except InputError as error:
-            return _State(imports, (), (*damage, f"No correction is applied: {error}"))
-
-    def _ledger_of(self, state: _State) -> pipeline.Booked | None:
-        """From memory, else from the cache, else booked anew."""
-        if not self._ledger or self._ledger[0] != state.ledger_version or self._lost:
-            self._ledger, self._lost = None, []
-            found = ledgers.load(self.layout, state.ledger_version)
-            if found is None and self._booked_apart():
-                if state.version != self.version():
-                    return None
-                found = ledgers.load(self.layout, state.ledger_version)
-            found = found or self._book(state)
-            self._ledger = (state.ledger_version, found) if found else None
-        return self._ledger[1] if self._ledger else None
-
-    def _booked_apart(self) -> bool:
-        """Spares a server the memory, and its other pages the wait. A watch needs the speed."""
-        size = sum(source.size for source in self.sources().values())
-        if size <= self._apart_above or self.layout.is_watched():
-            return False
-        command = [sys.executable, "-P", "-c", _BOOK, self.path]
-        return subprocess.run(command, capture_output=True, check=False).returncode == 0
-
-    def _book(self, state: _State) -> pipeline.Booked | None:
-        """None if a change by another process took files away meanwhile."""
-        readings, damage = self._read(state.imports)
-        if damage and state.version != self.version():
-            return None
-        self._lost = damage
-        found = pipeline.book(readings, state.corrections)
-        warnings = dict.fromkeys((*state.damage, *damage, *found.rest.warnings))
-        found = replace(found, rest=replace(found.rest, warnings=tuple(warnings)))
-        if state.imports and not damage and not any(map(crashed, readings)):
-            ledgers.save(self.layout, state.ledger_version, found)
-        return found
-
-    def _read(self, imports: Sequence[Import]) -> tuple[list[Reading], list[str]]:
-        records, readings, damage = Records(self.layout), [], list[str]()
-        before, self._small = self._small, {}
-        for stored in manifests.in_force(imports).values():
-            try:
-                readings.append(
-                    one := before.get((records.code, stored)) or records.reading(stored)
-                )
-                if 0 < sum(frame.height for frame in one.tables.values()) < _SMALL_ROWS:
-                    self._small[records.code, stored] = one
-            except DamagedOriginal as error:
-                holder = next(batch.id for batch in imports if stored in batch.sources)
-                readings.append(unreadable(stored, holder, error))
-                damage += readings[-1].source.warnings
-        return readings, damage
+            return State(imports, (), (*damage, f"No correction is applied: {error}"))
 
     def _outside(self, paths: Iterable[str | Path], root: Path | None) -> Iterator[Path]:
         """`paths` without this workspace, which may lie in a folder of logs."""
