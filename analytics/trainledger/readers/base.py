@@ -32,6 +32,7 @@ class Parsed:
     """A format's findings; the fields mean what they do in `Source` and `Reading`."""
 
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """By their names in `records.SCHEMAS`. Columns that are left out are null."""
     lines: int
     recognised: int
     rejected: int = 0

@@ -20,7 +20,7 @@ from trainledger.readers import archives, decoding
 from trainledger.readers.archives import Member
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.tabular import loading, mapping
-from trainledger.records import Reading, ReadOptions, Source
+from trainledger.records import SCHEMAS, Reading, ReadOptions, Source, table
 
 _File = TypeVar("_File")
 _DEFAULTS = ReadOptions()
@@ -202,8 +202,13 @@ def _parse(file: Input, name: str | None) -> Parsed:
     named = format_named(name) if name else None
     for candidate in [named] if named else _candidates(file):
         if (parsed := candidate.read(file)) is not None:
-            return replace(parsed, format=parsed.format or candidate.name)
+            tables = {name: _in_schema(name, frame) for name, frame in parsed.tables.items()}
+            return replace(parsed, tables=tables, format=parsed.format or candidate.name)
     raise InputError(_not_understood(file))
+
+
+def _in_schema(name: str, frame: pl.DataFrame) -> pl.DataFrame:
+    return frame if frame.schema == SCHEMAS[name] else table(name, frame)
 
 
 def _not_understood(file: Input) -> str:
