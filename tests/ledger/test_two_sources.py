@@ -106,6 +106,13 @@ def test_an_export_tells_a_zone_from_a_hang(booked, zone, hang):
     assert spent(run) == CLEAN | {"detect": 5 + hang}
 
 
+@pytest.mark.parametrize(("zone", "hang"), [(2 * HOUR, 0), (0, 2 * HOUR), (-8 * HOUR, 1000)])
+def test_a_scripts_start_without_a_zone_shows_the_hosts_clock(booked, zone, hang):
+    script = f"Job started at {at(zone - 10)}"
+    run, _ = booked({"slurm-7.out": [script, *training(), kill(465 + hang + zone)]})
+    assert spent(run) == CLEAN | {"startup": 70, "detect": 5 + hang}
+
+
 def test_a_kill_in_a_zone_behind_the_trainers(booked):
     run, _ = booked({"slurm-7.out": [*training(), kill(465 - 8 * HOUR)]})
     assert (spent(run), run.attempts[0].ending) == (CLEAN, "time_limit")

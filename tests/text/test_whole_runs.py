@@ -216,6 +216,20 @@ def test_maxtext(booked, at):
     assert (figures(run), run.interruptions, run.failures) == (EXPECTED, 1, 0)
 
 
+def test_maxtext_prints_a_step_only_once_the_next_is_under_way(booked, at):
+    log = Console(at, "I%m%d %H:%M:%S.000000 1401 metric_logger.py:181] ")
+    log.say("System Information: Jax Version: 0.9.2")
+    log.now = 70
+    for step in range(40):
+        if step == 19:
+            log.say("Waited 10 seconds for step 20 to finish before starting checkpointing.", 10)
+            log.say("Started an asynchronous checkpoint save for step 20", after=30)
+        log.say(f"completed step: {step}, seconds: 10.000, loss: 2.1")
+        log.now += 10 * (step != 19)
+    spent = booked(log.lines).seconds
+    assert (spent["productive"], spent["checkpoint"], spent["idle"]) == (400, 30, 0)
+
+
 def neox(log, steps, old):
     log.print("NeoXArgs.from_ymls() ['a.yml']")
     log.say("cmd = python -m deepspeed.launcher.launch train.py")

@@ -1,7 +1,7 @@
 """Slurm and a job script stamp by the host's clock. A trainer in a container may keep another."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -40,7 +40,7 @@ def fit_trainers_to_scripts(files: Sequence[Stamped], notes: list[str]) -> None:
         fits_utc = -_SKEW_S <= wall[0] - began < 45 * MINUTE
         if fits_utc and abs(wall[0] - began - lead_s) >= HOUR:
             in_utc.append(file)
-        elif (off := zones.whole_offset(lead_s, _SKEW_S, 780)) and not 0 < off < 3 * HOUR:
+        elif off := _offset_after_script(lead_s):
             file.zone = zones.offset_name(wall[0] - began - lead_s + off)
             notes.append(
                 f"{named([file])}: the trainer's stamps only fit its script's start if they are "
@@ -55,6 +55,42 @@ def fit_trainers_to_scripts(files: Sequence[Stamped], notes: list[str]) -> None:
             f"{named(in_utc)}: the trainer's stamps fit the job script's only as UTC, so they are "
             "read as UTC."
         )
+
+
+def _offset_after_script(lead_s: float) -> float | None:
+    """The zone offset in the time from a script's start to its trainer's first line. An hour or
+    two may be a real wait."""
+    offset = zones.whole_offset(lead_s, _SKEW_S, 780)
+    return offset if offset and not 0 < offset < 3 * HOUR else None
+
+
+def _move_scripts(files: Sequence[Stamped], notes: list[str]) -> dict[Stamped, float]:
+    """Moves a script's stamps that state no zone. Gives how far ahead its host is, where known."""
+    ahead: dict[Stamped, float] = {}
+    for file in files:
+        events = file.reading["events"]
+        if not file.zoneless or Event.WRAPPER_START not in events["kind"]:
+            continue
+        starts = events["line"].filter(events["kind"] == Event.WRAPPER_START).to_numpy()
+        lines, times = _trainers_stamps(file)
+        rows = np.flatnonzero((file.clock == LOCAL) & np.isin(file.line, starts))
+        for line, time in dict(
+            zip(file.line[rows].tolist(), file.settled[rows], strict=True)
+        ).items():
+            if (at := lines.searchsorted(line)) == lines.size:
+                continue
+            if offset := _offset_after_script(times[at] - time):
+                file.move_line(line, offset)
+                ahead[file] = -offset
+            elif -_SKEW_S <= times[at] - time < 15 * MINUTE:
+                ahead.setdefault(file, 0.0)
+    if moved := [file for file, offset in ahead.items() if offset]:
+        notes.append(
+            f"{named(moved)}: the job script's stamps are moved by "
+            f"{zones.offset_name(-ahead[moved[0]])}, a whole zone offset, to agree with the "
+            "trainer's."
+        )
+    return ahead
 
 
 @dataclass(kw_only=True)
@@ -78,14 +114,14 @@ class _Kill:
         return self.file.cluster, PurePath(self.file.reading.source.path).parent
 
 
-def move_kills(files: Sequence[Stamped], notes: list[str]) -> Doubts:
-    """Moves Slurm's lines onto the trainer's clock.
+def move_hosts_lines(files: Sequence[Stamped], notes: list[str]) -> Doubts:
+    """Moves the script's and Slurm's lines onto the trainer's clock.
 
     The kill that follows its trainer's last line most closely shows the offset, for all kills in
     its folder and its week. One kill alone cannot tell a zone from a hang of whole hours.
     """
     by_scheduler = defaultdict(list)
-    for kill in _kills(files):
+    for kill in _kills(files, _move_scripts(files, notes)):
         by_scheduler[kill.scheduler].append(kill)
     moves: list[tuple[_Kill, float, bool]] = []
     for kills in by_scheduler.values():
@@ -116,7 +152,7 @@ def move_kills(files: Sequence[Stamped], notes: list[str]) -> Doubts:
     return doubts
 
 
-def _kills(files: Sequence[Stamped]) -> Iterator[_Kill]:
+def _kills(files: Sequence[Stamped], hosts_ahead: Mapping[Stamped, float]) -> Iterator[_Kill]:
     killed = [file for file in files if (file.by_scheduler & (file.clock == LOCAL)).any()]
     if not killed:
         return
@@ -130,7 +166,7 @@ def _kills(files: Sequence[Stamped]) -> Iterator[_Kill]:
     for file in killed:
         key = max(_job_keys(file), key=lambda key: len(of_job[key]))
         if key not in jobs:
-            jobs[key] = _Job(of_job[key], starts.get(file.job, []))
+            jobs[key] = _Job(of_job[key], starts.get(file.job, []), hosts_ahead)
         if not jobs[key].states_zone:
             yield from _kills_in(file, jobs[key])
 
@@ -138,7 +174,12 @@ def _kills(files: Sequence[Stamped]) -> Iterator[_Kill]:
 class _Job:
     """What all the output of one job says about its clocks."""
 
-    def __init__(self, files: Sequence[Stamped], starts: Sequence[float]) -> None:
+    def __init__(
+        self,
+        files: Sequence[Stamped],
+        starts: Sequence[float],
+        hosts_ahead: Mapping[Stamped, float],
+    ) -> None:
         self.states_zone = any(file.reading.source.zone for file in files)
         """Both clocks are known already."""
         self.lead = max(files, key=lambda file: file.reading["steps"].height)
@@ -147,7 +188,10 @@ class _Job:
         self.last = times.max(initial=-np.inf)
         self.listed = bool(starts)
         first = times.min(initial=np.inf)
-        self.keeps_hosts_clock = any(-_SKEW_S <= first - start < 30 * MINUTE for start in starts)
+        on_time = any(-_SKEW_S <= first - start < 30 * MINUTE for start in starts)
+        told = (hosts_ahead[file] for file in files if file in hosts_ahead)
+        self.host_ahead_s = next(told, 0.0 if on_time else None)
+        """As its script's start shows, or its row's."""
         self.relaunched = (self.lead.reading["events"]["kind"] == Event.LAUNCH).sum() > 1
         between = self.lead.reading["steps"]["time"].tail(20).diff().drop_nulls().to_numpy()
         self.record_s = min(between.max(initial=0), 15 * MINUTE)
@@ -186,8 +230,8 @@ def _kills_in(file: Stamped, job: _Job) -> Iterator[_Kill]:
                 ahead_s, offset = 0.0, None
             elif answer_s > 0:
                 offset, certain = zones.whole_offset(answer_s, MINUTE, 5) or offset, True
-        if job.keeps_hosts_clock:
-            ahead_s, offset = 0.0, None
+        if job.host_ahead_s is not None:
+            ahead_s, offset, certain = job.host_ahead_s, job.host_ahead_s or None, True
         if offset or ahead_s >= -_SKEW_S:
             yield _Kill(
                 file=file,

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from trainledger.ledger import zones
-from trainledger.ledger.host_clock import Doubts, move_kills
+from trainledger.ledger.host_clock import Doubts, move_hosts_lines
 from trainledger.ledger.stamped import (
     Stamped,
     job_times,
@@ -26,7 +26,7 @@ def reconcile(files: Sequence[Stamped], notes: list[str]) -> Doubts:
         if file.job and file.trains and file.extent():
             logs[file.job].append(file)
     _reconcile_within_jobs(logs, notes)
-    doubts = move_kills(files, notes)
+    doubts = move_hosts_lines(files, notes)
     _reconcile_with_scheduler(files, logs, notes)
     return doubts
 
