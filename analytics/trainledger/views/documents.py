@@ -59,6 +59,7 @@ def run_document(run: Run, sources: Mapping[str, Source]) -> Document:
         "name": run.name,
         "cluster": run.cluster,
         "synthetic": run.synthetic,
+        "from_logs": run.from_logs,
         "completed": run.completed,
         "start": _instant(run, run.start),
         "end": _instant(run, run.end),

@@ -11,16 +11,6 @@ from trainledger.diagnosis.shares import Event
 from trainledger.units import HOUR, MINUTE, counted, duration, money
 from trainledger.views import theme
 
-CATEGORY_COLOURS = {
-    "hardware": theme.RED,
-    "network": theme.ORANGE,
-    "storage": theme.GREEN,
-    "software": theme.BLUE,
-    "numerics": theme.PURPLE,
-    "scheduler": theme.SKY,
-    "user": theme.YELLOW,
-    "unknown": theme.GREY,
-}
 _PART_COLOURS = {"lost_progress": theme.ACCOUNT_COLOURS["lost_progress"]} | theme.PHASE_COLOURS
 _LABEL = 46
 
@@ -117,10 +107,6 @@ def event_frame(run: Run, events: Sequence[Event], price: float) -> pl.DataFrame
     }
     frame = pl.DataFrame(rows, schema=schema, orient="row")
     return frame.with_columns(pl.from_epoch(pl.col("time").cast(pl.Int64)))
-
-
-def incident_frame(run: Run, price: float) -> pl.DataFrame:
-    return event_frame(run, shares.events(run), price)
 
 
 def shares_sentence(run: Run) -> str:
