@@ -42,11 +42,14 @@ except InputError as error:
     st.stop()
 
 books = {words.name(name, scenario): each.totals for name, each in found.outcomes.items()}
+resized = scenario.job.accelerators != begun.scenario.job.accelerators
 if begun.run:
-    resized = " at its own size" * (scenario.job.accelerators != begun.scenario.job.accelerators)
-    books = {begun.label + resized: begun.run.totals(begun.since)} | books
+    books = {begun.label + " at its own size" * resized: begun.run.totals(begun.since)} | books
 other = remembered("Unknown", scenario, lambda _: other_reading(scenario, INTERACTIVE))
-sentence = begun.example + words.verdict(found, other, priced=begun.sized)
+size = f"{scenario.job.accelerators:,} accelerators" if begun.sized else f"{factor}× the size"
+sentence = (
+    begun.example + f"At {size}: " * resized + words.verdict(found, other, priced=begun.sized)
+)
 picture = figures.accounts(books)
 with opening:
     answer(sentence)
@@ -54,7 +57,7 @@ with opening:
     refusals = [
         f"Left out: {name}, as {why.split(': ', 1)[-1]}" for name, why in found.refused.items()
     ]
-    warnings([*(begun.notes if begun.run else ()), *refusals])
+    warnings([*(() if begun.example else begun.notes), *refusals])
     chart(picture)
     table(words.HEADER, words.rows(found))
     said = [strategy_results.best_interval(scenario), words.break_even(found)]
@@ -63,11 +66,11 @@ with opening:
     if other:
         said.append(words.both_ways(found, other))
     st.markdown("\n".join(f"- {plain(each)}" for each in said if each))
-    if not begun.run:
+    if begun.example:
         hint = "" if run else " Import a trainer's logs on the Runs page to start from your run."
         st.caption(plain(" ".join(begun.notes) + hint))
 
-pinned.strategies(found, sentence, picture, [*said, *begun.notes])
+pinned.strategies(found, sentence, picture, begun.run, [*said, *begun.notes])
 
 VIEWS: dict[str, Callable[[Comparison], None]] = {
     "Timeline": strategy_results.one_run,

@@ -102,6 +102,8 @@ def test_every_page_says_that_a_run_of_jobs_is_a_bound(cli, opened, demo, tmp_pa
     incidents = opened("incidents")
     assert "cost at least" in said(incidents)
     assert incidents.metric[2].value == "unknown"
+    cli("report", "--output", tmp_path / "review.md")
+    assert "≤ 97.1%" in (tmp_path / "review.md").read_text()
     assert "a save after every" not in " ".join(m.value for m in opened("strategies").markdown)
 
 
@@ -113,3 +115,24 @@ def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared):
     assert "16,384" not in said(opened("strategies"))
     assert re.search(r"worth \$\d{3},", said(opened("fix", had="8")))
     assert "a failure every 7.5 h" in said(opened("strategies", had="8"))
+
+
+def test_a_few_sized_jobs_do_not_speak_for_the_rest(cli, opened, shared):
+    cli("import", shared("traces/slurm"))
+    assert "The hours of 307 are unknown" in " ".join(
+        e.proto.body for e in opened("runs").get("html")
+    )
+    failures = opened("failures")
+    assert "7 of 313 scheduler jobs" in said(failures)
+    assert "306 jobs of unknown size" in failures.warning[0].value
+    assert failures.warning[1].value.startswith("2 jobs ended FAILED")
+
+
+def test_what_takes_a_click_takes_a_button_too(cli, opened, demo):
+    def pressed(app, label):
+        return next(one for one in app.button if one.label == label).click().run()
+
+    cli("import", demo)
+    assert pressed(opened("incidents"), "Next").subheader[0].value == "Hang"
+    fabric = pressed(opened("fabric", **{"from": "Meta's example", "faults": ""}), "Fail it")
+    assert "uplink 0 of leaf 0 dead" in [one.label for one in fabric.button]

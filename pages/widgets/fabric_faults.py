@@ -14,10 +14,18 @@ from trainledger.views import wiring
 from trainledger.whatif.fabric.completion import Model
 from trainledger.whatif.fabric.paths import Links, PartitionedError
 from trainledger.whatif.fabric.scenario import NAMES, TRANSPORTS, Scenario, Transport
-from trainledger.whatif.fabric.topology import Floats
+from trainledger.whatif.fabric.topology import Fabric, Floats, Part
 from trainledger.whatif.fabric.wiring import Fault
 
 _STATES = {"dead": "Dead", "slow": "Quarter speed", "flapping": "Flapping"}
+_PARTS: dict[Part, tuple[str, str]] = {
+    "uplink": ("Link from a leaf to a spine", "Leaf"),
+    "host_link": ("Link from an accelerator to a leaf", "Accelerator"),
+    "core_link": ("Link from a spine to the core", "Spine"),
+    "leaf": ("Leaf switch", "Number"),
+    "spine": ("Spine switch", "Number"),
+    "core": ("Core switch", "Number"),
+}
 _NUMBERS = ("at", "port", "speed", "down_s", "every_s")
 
 
@@ -70,9 +78,21 @@ def _traffic(scenario: Scenario, transport: Transport) -> tuple[Links | None, Fl
     return state.loads(transport), state.flow_rates(transport)
 
 
+def _by_number(fabric: Fabric, faults: Sequence[Fault]) -> None:
+    """For a keyboard, and for parts that the drawing leaves out."""
+    parts = [part for part in _PARTS if fabric.count(part)]
+    part = st.selectbox("Part", parts, format_func=lambda key: _PARTS[key][0], key="_part")
+    owners, ports = fabric.extent(part)
+    at = st.number_input(f"{_PARTS[part][1]} (0 to {owners - 1:,})", 0, owners - 1)
+    port = st.number_input(f"Its link (0 to {ports - 1:,})", 0, ports - 1) if ports > 1 else 0
+    others = [fault for fault in faults if (fault.part, fault.at, fault.port) != (part, at, port)]
+    fault = Fault(part=part, at=at, port=port, state=st.session_state["click"])
+    st.button("Fail it", on_click=_store, args=([*others, fault],))
+
+
 def board(scenario: Scenario) -> None:
     fabric, faults = scenario.fabric, scenario.faults
-    canvas, controls = st.container(), st.columns([3, 2, 2, 2], vertical_alignment="bottom")
+    canvas, controls = st.container(), st.columns([3, 2, 2, 2, 2], vertical_alignment="bottom")
     transport = controls[0].selectbox(
         "Loads under",
         TRANSPORTS,
@@ -94,6 +114,8 @@ def board(scenario: Scenario) -> None:
         leaf = controls[2].number_input("Show leaf", 0, step=8, key="leaf", bind="query-params")
     if fabric.pod_spines > wiring.SHOWN:
         spine = controls[3].number_input("Show spine", 0, step=8, key="spine", bind="query-params")
+    with controls[4].popover("Fail by number", width="stretch"):
+        _by_number(fabric, faults)
     leaves, spines = wiring.window(fabric, min(leaf, fabric.leaves - 1), spine)
     loads, rates = _traffic(scenario, transport or scenario.routing.current)
     key = f"drawing-{st.session_state.get('_clicks', 0)}"

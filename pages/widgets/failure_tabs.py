@@ -91,7 +91,7 @@ def causes_and_size(scope: Scope, key: object, fit: FailureFit) -> None:
     st.write(plain(rates.size_verdict(rates.size_exponent(fit))))
     if (sizes := rates.by_size(fit)).height > 1:
         labels = [
-            f"{low:,}{f' to {high:,}' if high > low else ''} servers ({count:,})"
+            f"{f'{low:,} to ' if high > low else ''}{counted(high, 'server')} ({count:,})"
             for low, high, count in sizes.select("smallest", "largest", "failures").rows()
         ]
         chart(rate_figure(labels, sizes, marks))
@@ -167,7 +167,8 @@ def over_time(scope: Scope, key: object, fit: FailureFit) -> None:
         st.write(f"Finding a change takes {changes.MIN_FAILURES} failures, not {fit.events}.")
     elif not found:
         st.write("No lasting change in the rate stands out from the noise.")
-    chart(views.over_time_figure(fit, changes.over_time(record), found))
+    if len(periods := changes.over_time(record)) > 1:
+        chart(views.over_time_figure(fit, periods, found))
     _did_it_change(fit)
     st.subheader("Bursts")
     bursts = scope.remember(("bursts", key), lambda: changes.bursts(record, found))
@@ -208,7 +209,7 @@ def restarts(scope: Scope) -> None:
         st.info("Restart times are unknown: they take trainer logs of a run that resumed.")
     if repairs is None:
         st.info("Repair times are unknown: they take a table of faults with an end for each.")
-    drawn = {theme.label(k): v for k, v in every.items() if v and v.lifetimes.sample.events}
+    drawn = {theme.label(k): v for k, v in every.items() if v and v.lifetimes.sample.events > 2}
     if drawn:
         name = st.selectbox(
             "Distribution of", drawn, key="duration", bind="query-params", width=240

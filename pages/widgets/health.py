@@ -6,7 +6,7 @@ from streamlit.column_config import NumberColumn, TextColumn
 
 from pages.widgets import context
 from pages.widgets.evidence import show_lines
-from pages.widgets.picking import pick
+from pages.widgets.picking import pick, step_through
 from pages.widgets.text import badge, chart, plain
 from trainledger import hosts
 from trainledger.books import Anomaly, Run
@@ -93,6 +93,9 @@ def _choose(run: Run) -> Anomaly:
         columns=_COLUMNS,
         about=about,
     )
+    if keys[1:]:
+        with st.container(horizontal=True):
+            step_through(keys, chosen, "finding")
     if len(run.anomalies) > _MOST_ROWS:
         st.caption(f"These are the first {_MOST_ROWS:,} of {len(run.anomalies):,}.")
     return listed[chosen]

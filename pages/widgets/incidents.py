@@ -6,7 +6,7 @@ from streamlit.column_config import DatetimeColumn, NumberColumn
 
 from pages.widgets import context, corrections
 from pages.widgets.evidence import show_lines
-from pages.widgets.picking import dollars_column, pick
+from pages.widgets.picking import dollars_column, pick, step_through
 from pages.widgets.text import answer, badge, chart, plain
 from trainledger import hosts
 from trainledger.books import Incident, Run
@@ -51,23 +51,24 @@ def show_ranking(run: Run, price: float) -> None:
         chart(views.ranking(events))
     place, incident = _linked(run, events)
     listed = events[:_MOST_ROWS]
-    frame = views.event_frame(run, listed, price)
+    frame, keys = views.event_frame(run, listed, price), [event.first.id for event in listed]
     pick(
         frame,
-        [event.first.id for event in listed],
+        keys,
         place,
         parameter="incident",
         columns=_COLUMNS | {"cost": dollars_column("Cost", frame["cost"])},
         about=f"{run.id}-{context.version()}",
     )
     with st.container(horizontal=True, vertical_alignment="center"):
+        step_through(keys, place, "incident")
         cut = f" These are the costliest {_MOST_ROWS:,}; the file has all." * (events != listed)
         scope = (
             "The Run page's loss also counts start-up, saves, evaluation and idling."
             if run.from_logs
             else "Lost progress is assumed, and hangs and start-up are not seen."
         )
-        st.caption(f"Click a row for its evidence.{cut} {scope}")
+        st.caption(f"Click a row for its evidence.{cut} {scope}", width="stretch")
         st.download_button(
             "Download as CSV",
             lambda: to_csv(views.event_frame(run, events, price)),

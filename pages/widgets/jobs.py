@@ -63,9 +63,9 @@ def jobs_overview(analysis: Analysis) -> None:
 
 
 def _pictures(endings: pl.DataFrame, size: str | None, sizes: pl.DataFrame, left_out: int) -> None:
-    answer(view.sentence(endings, size))
+    answer(view.sentence(endings, size, left_out))
     if left_out:
-        st.caption(f"The hours leave out {counted(left_out, 'job')} without an end or a size.")
+        st.caption(f"The charts leave out {counted(left_out, 'job')} without an end or a size.")
     first, second = st.columns([2, 3])
     with first:
         chart(view.endings_figure(endings, size), key="job_endings")

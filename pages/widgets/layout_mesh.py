@@ -78,10 +78,16 @@ def show(job: Job, begun: Start) -> None:
     rigid, routed = partitions.partitions(tiles, cores, work)
     outcome.write(plain(mesh.partition_sentence(tiles, len(faults), rigid, routed)))
     with controls:
-        st.segmented_control(
+        part = st.segmented_control(
             "A click fails a", partitions.PARTS, default="die", required=True, key="part"
         )
         st.space("stretch")
+        with st.popover("Fail by number"):
+            row = st.number_input(f"Row of dies (0 to {len(cores) - 1})", 0, len(cores) - 1)
+            column = st.number_input(f"Column (0 to {tiles.width - 1})", 0, tiles.width - 1)
+            st.button(
+                "Fail it", on_click=_keep, args=([*_listed(), str(Fault(part, row, column))],)
+            )
         st.button("Undo", disabled=not _listed(), on_click=_keep, args=(_listed()[:-1],))
         st.button("Repair all", disabled=not _listed(), on_click=_keep, args=([],))
     with drawn:

@@ -48,3 +48,18 @@ def pick(
         height=int(_ROW_PX * (min(frame.height, _ROWS + 0.5) + 1)) + 3,
         placeholder="unknown",
     )
+
+
+def step_through(keys: Sequence[str], chosen: int, parameter: str) -> None:
+    """Buttons for the rows either side of `chosen`: a data grid takes no choice from a keyboard."""
+    for label, icon, row in (("Previous", "up", chosen - 1), ("Next", "down", chosen + 1)):
+        inside = 0 <= row < len(keys)
+        st.button(
+            label,
+            key=f"_{label}-{parameter}",
+            on_click=st.query_params.update,
+            args=({parameter: keys[row]} if inside else {},),
+            type="tertiary",
+            icon=f":material/arrow_{icon}ward:",
+            disabled=not inside,
+        )

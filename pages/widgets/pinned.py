@@ -98,7 +98,11 @@ def levers(run: Run, bench: "Bench", ranked: Sequence["Saving"], price: float) -
 
 
 def strategies(
-    found: "Comparison", sentence: str, figure: go.Figure, caveats: Iterable[str | None]
+    found: "Comparison",
+    sentence: str,
+    figure: go.Figure,
+    run: Run | None,
+    caveats: Iterable[str | None],
 ) -> None:
     from trainledger.views import strategy_words as words
 
@@ -110,7 +114,8 @@ def strategies(
         figure=figure,
         table=(words.HEADER, words.rows(found)),
         caveats=[
-            "Simulated from the inputs below.",
+            f"Simulated from the inputs below{f', which start from {run.name}' if run else ''}.",
+            *_synthetic([run] if run else []),
             *found.refused.values(),
             *filter(None, caveats),
         ],

@@ -202,7 +202,8 @@ def _unknown(case: Case) -> Incident:
         ended = f" How it ended ({stopped[1].lower()}) is only a symptom." if stopped else ""
         cause, why = "Hang", f"It logged no work for {silence} before it ended.{ended}"
     elif symptoms or attempt.ending != Ending.VANISHED:
-        cause, why = "Killed, with no evidence of why", ""
+        failed = attempt.job_state == "FAILED" and not symptoms
+        cause, why = f"{'Failed' if failed else 'Killed'}, with no evidence of why", ""
     else:
         cause, why = "The log breaks off", ""
     wanted = "Flight Recorder dumps" if telling or attempt.stalled else "the job's stderr"

@@ -93,7 +93,9 @@ def _pooled(
     """Pools spells by node-hours: an hour on 2n servers is two hours on n."""
     sized = spells.drop_nulls("nodes")
     if 0 < sized.height < spells.height:
-        notes.append(f"Left out: {spells.height - sized.height:,} of unknown size.")
+        unsized = counted(spells.height - sized.height, "job" if exposure == "jobs" else "attempt")
+        notes.insert(0, f"Left out: {unsized} of unknown size. AllocTRES or NNodes would give it.")
+        what = f"{sized.height:,} of {what}"
     nodes = _usual_size(sized) * lanes if sized.height else None
     spells = sized if nodes else spells.with_columns(nodes=pl.lit(1.0))
     starts, ends, sizes = (spells[name].to_numpy() for name in ("start", "end", "nodes"))
@@ -142,6 +144,8 @@ def record_of_runs(
             f"Assumed: {ACCELERATORS_PER_SERVER} accelerators per server, where the logs list no "
             "servers. A scheduler export would give them."
         )
+    if not all(run.from_logs for run in chosen):
+        notes.append("In a run of scheduler rows, a job that FAILED may be a bug or a fault.")
     spells = _within(pl.concat([run_spells(run) for run in chosen]), window, only)
     what = f"{counted(spells.height, 'attempt')} of {counted(len(chosen), 'run')}"
     lanes = max(1, len(chosen[0].lanes)) if len(chosen) == 1 else 1
@@ -153,7 +157,8 @@ def record_of_jobs(
 ) -> FailureRecord | None:
     """From a scheduler's states alone. None if no job has started."""
     spells, notes = _within(job_spells(jobs), window, only), []
-    if unexplained := spells.filter("failed", pl.col("category") == "unknown").height:
+    fitted = spells.drop_nulls("nodes") if spells["nodes"].count() else spells
+    if unexplained := fitted.filter("failed", pl.col("category") == "unknown").height:
         notes.append(
             f"{counted(unexplained, 'job')} ended FAILED, which may be a bug as well as a fault. "
             "They count as failures of unknown cause; their logs would say which."

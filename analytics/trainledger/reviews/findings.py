@@ -51,6 +51,7 @@ def findings(
             "cluster": run.cluster,
             "accelerators": run.accelerators,
             "synthetic": run.synthetic,
+            "from_logs": run.from_logs,
         },
         "start": iso(window.start) if run.dated else None,
         "end": iso(window.end) if run.dated else None,

@@ -54,6 +54,10 @@ def outline(review: Document) -> list[tuple[str, list[Block]]]:
     return [(title, made) for title, make in sections.items() if (made := list(make(review)))]
 
 
+def _bounded(sign: str, figures: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(label, value if value == UNKNOWN else f"{sign} {value}") for label, value in figures]
+
+
 def _summary(review: Document) -> Iterator[Block]:
     ratios = [
         (label, percent(review[key])) for key, label in _RATIOS.items() if label != "Paced goodput"
@@ -62,6 +66,8 @@ def _summary(review: Document) -> Iterator[Block]:
         ("Money lost", money(review["lost_usd"])),
         ("Schedule slip", duration(review["slip_s"])),
     ]
+    if not review["run"].get("from_logs", True):
+        ratios, lost = _bounded("≤", ratios), _bounded("≥", lost)
     yield blocks.figures([*ratios, *lost])
     yield blocks.bullets(review["summary"])
     if span := review["goodput_range"]:

@@ -24,7 +24,7 @@ def summary(window: Window, price: float, repeats: list[dict[str, Any]]) -> list
     run, totals = window.run, window.totals
     return [
         headline.headline(run, totals, price),
-        _cost(totals, price),
+        _cost(totals, price, run.from_logs),
         _slip(window),
         incidents.sentence(window.interrupted, window.events, price)
         if window.events
@@ -33,15 +33,15 @@ def summary(window: Window, price: float, repeats: list[dict[str, Any]]) -> list
     ]
 
 
-def _cost(totals: Totals, price: float) -> str:
+def _cost(totals: Totals, price: float, from_logs: bool) -> str:
     if totals.accelerator_hours is None or totals.lost_hours is None:
         lacking = "how many accelerators it had" if totals.wall_s else "how long it ran"
         return f"The cost is unknown: no log says {lacking}."
     hours = sum(totals.accelerator_hours.values())
     return (
         f"Of {hours:,.0f} accelerator-hours ({money(hours * price)} at {money(price)} each), "
-        f"{totals.lost_hours:,.0f} ({money(totals.lost_hours * price)}) are known not to be in "
-        "the model."
+        f"{totals.lost_hours:,.0f} ({money(totals.lost_hours * price)}) are "
+        f"{'known' if from_logs else 'assumed'} not to be in the model."
     )
 
 

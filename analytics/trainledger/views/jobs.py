@@ -17,6 +17,8 @@ _STATES = {
     "OUT_OF_MEMORY": ("Out of memory", theme.YELLOW),
     "NODE_FAIL": ("Server failed", theme.RED),
 }
+_FEW = 0.05
+"""The share of jobs without hours up to which the others speak for all."""
 _OTHER = ("Other", theme.SLATE)
 _UNITS = {"accelerators": "accelerator-hours", "nodes": "server-hours", None: "job-hours"}
 
@@ -30,8 +32,8 @@ def state_label(state: str) -> str:
     return _STATES[state][0] if state in _STATES else theme.label(state.lower())
 
 
-def sentence(endings: pl.DataFrame, size: str | None) -> str:
-    """The answer, from `models.jobs.by_ending`."""
+def sentence(endings: pl.DataFrame, size: str | None, unmeasured: int = 0) -> str:
+    """The answer, from `models.jobs.by_ending` and `models.jobs.unmeasured`."""
     count, held = int(endings["jobs"].sum()), float(endings["held_h"].sum())
     failed = endings.filter(pl.col("state").is_in(FAILURES))
     if not held:
@@ -39,7 +41,13 @@ def sentence(endings: pl.DataFrame, size: str | None) -> str:
             f"Of {counted(count, 'job')}, {int(failed['jobs'].sum()):,} failed. Their hours are "
             "unknown: the export needs each job's start and end."
         )
-    opening = f"{counted(count, 'job')} held {held:,.{0 if held >= 100 else 1}f} {unit(size)}"
+    hours = f"{held:,.{0 if held >= 100 else 1}f} {unit(size)}"
+    if unmeasured > _FEW * count:
+        return (
+            f"Of {counted(count, 'job')}, {int(failed['jobs'].sum()):,} failed. The hours of "
+            f"{unmeasured:,} are unknown, for want of an end or a size; the rest held {hours}."
+        )
+    opening = f"{counted(count, 'job')} held {hours}"
     if endings["state"].to_list() == ["UNKNOWN"]:
         return f"{opening}. The export does not say how they ended."
     if failed.is_empty():

@@ -82,7 +82,8 @@ def _choice(found: Comparison, priced: bool) -> str:
     usd *= scenario.job.accelerators * scenario.job.price
     ahead = max(map(found.value, others)) > found.value(best)
     close = " Islands add less than a point to that." if ahead else ""
-    between = f" ({low:.1f} to {high:.1f})" if high - low >= 0.3 else ""
+    unsure = ", so perhaps none" if low <= 0 else ""
+    between = f" ({low:z.1f} to {high:.1f}{unsure})".replace("-", "−") if high - low >= 0.3 else ""
     worth = f", worth {dollars(float(f'{usd:.2g}'))} in {duration(scenario.horizon_s)}"
     return (
         f"{_in_prose(best, scenario).capitalize()} would give {percent(found.value(best))} paced "

@@ -143,6 +143,11 @@ def _size(fit: FailureFit, accelerators: int | None) -> dict[str, Any]:
     return {"job.accelerators": accelerators} if accelerators else {}
 
 
+def _few(fit: FailureFit) -> list[str]:
+    said = f"The rate rests on {counted(fit.events, 'failure')}, so intervals are wide."
+    return [said] if fit.events < 8 else []
+
+
 def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
     """The run, or a window of it, as a scenario that carries the fits' uncertainty."""
     record = record_of_runs([run], window)
@@ -167,8 +172,8 @@ def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
             "node-days, or that running time if it is longer. It is taken to be as sure as one "
             "failure would make it."
         )
-    elif fit.events < 8:
-        notes.append(f"The rate rests on {counted(fit.events, 'failure')}, so intervals are wide.")
+    else:
+        notes += _few(fit)
     if "restart.wait_s" not in measured:
         notes.append("The logs show no whole restart, so restart times are assumed.")
     if "job.accelerators" not in measured:
@@ -236,5 +241,5 @@ def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
     return Fitted(
         scenario=Scenario().changed(size | known),
         basis=dict.fromkeys(known, "inferred"),
-        notes=(note, *fit.notes),
+        notes=(note, *_few(fit), *fit.notes),
     )
