@@ -5,10 +5,17 @@ import os
 import numpy as np
 
 from benchmarks.harness import report
-from tests.models.fleets import analysis_of, bursty_days, fault_table, poisson_faults, run_of
+from tests.models.fleets import (
+    analysis_of,
+    bursty_days,
+    fault_table,
+    fit_run,
+    poisson_faults,
+    run_of,
+)
 from trainledger.models import changes
 from trainledger.models.exposure import failure_record
-from trainledger.models.failures import fit_failures, fit_run
+from trainledger.models.failures import fit_failures
 from trainledger.models.flags import flagged_nodes
 from trainledger.models.fleet import fleet_history
 from trainledger.models.laws import LAWS, Law, Sample, fit_law

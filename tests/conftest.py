@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 _HOME = tempfile.TemporaryDirectory(prefix="trainledger-tests-")
 os.environ["TRAINLEDGER_WORKSPACE"] = f"{_HOME.name}/workspace"
 os.environ["TRAINLEDGER_CONFIG"] = f"{_HOME.name}/config"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would slow the other workers.
 
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=40, **_UNTIMED)
@@ -55,6 +56,8 @@ def opened(monkeypatch, tmp_path):
     from trainledger.locations import APP_DIR
 
     monkeypatch.setenv("TRAINLEDGER_WORKSPACE", str(tmp_path / "workspace"))
+    # Each run would search every installed package for components, of which the pages use none.
+    monkeypatch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", list)
     # A page that is run on its own has no other page to link to.
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
 

@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 
 from trainledger.books import FAULTS, PHASES, Analysis, Attempt, Incident, Run
+from trainledger.models.exposure import record_of_runs
+from trainledger.models.failures import fit_failures
 from trainledger.records import table
 from trainledger.units import DAY
 
@@ -117,3 +119,7 @@ def bursty_days(rng, daily_rate, days, size, spread_days):
     times = np.repeat(starts, rng.geometric(1 / size, len(starts)))
     times = times + rng.exponential(spread_days, len(times))
     return times[(times > 0) & (times < days)]
+
+
+def fit_run(run):
+    return fit_failures(record_of_runs([run]))

@@ -4,11 +4,18 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.models.fleets import analysis_of, bursty_days, fault_table, poisson_faults, run_of
+from tests.models.fleets import (
+    analysis_of,
+    bursty_days,
+    fault_table,
+    fit_run,
+    poisson_faults,
+    run_of,
+)
 from trainledger.errors import InputError
 from trainledger.models import changes, rates
 from trainledger.models.exposure import failure_record, record_of_runs
-from trainledger.models.failures import fit_failures, fit_run
+from trainledger.models.failures import fit_failures
 from trainledger.models.restarts import fit_repairs, fit_restarts
 from trainledger.units import DAY, HOUR
 

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trainledger.books import Run
-from trainledger.models.exposure import FailureRecord, record_of_runs
+from trainledger.models.exposure import FailureRecord
 from trainledger.models.intervals import Dispersion, Estimate, Floats, dispersion, poisson_rate
 from trainledger.models.lifetimes import Lifetimes, fit_lifetimes
 from trainledger.records import CATEGORIES
@@ -100,9 +99,3 @@ def fit_failures(record: FailureRecord) -> FailureFit:
         dispersion=event_spread,
         by_category={name: counts[name] for name in CATEGORIES if name in counts},
     )
-
-
-def fit_run(run: Run) -> FailureFit | None:
-    """The fit of one run's failures; None if its logs have no clock."""
-    record = record_of_runs([run])
-    return fit_failures(record) if record else None

@@ -130,7 +130,8 @@ def _corrections(analysis: Analysis) -> _Rows:
         of_incidents = (one for incident in run.incidents for one in incident.corrections)
         placed |= dict.fromkeys((*run.corrections, *of_incidents), run.id)
     for correction, run_id in placed.items():
-        yield vars(correction) | {"correction_id": correction.id, "run_id": run_id, "dated": True}
+        own = {"correction_id": correction.id, "create_time": correction.created}
+        yield vars(correction) | own | {"run_id": run_id, "dated": True}
 
 
 def _in_run(run: Run, frame: pl.DataFrame) -> pl.LazyFrame:
@@ -183,6 +184,6 @@ _FRAMES: dict[str, Callable[[Analysis], list[pl.LazyFrame]]] = {
     "steps": lambda analysis: [_in_run(run, run.steps) for run in analysis.runs],
     "jobs": _jobs,
     "faults": _faults,
-    "servers": lambda analysis: [_clocked(analysis.servers)],
+    "servers": lambda analysis: [_clocked(analysis.servers).with_columns(install_time="time")],
     "telemetry": lambda analysis: [_clocked(analysis.telemetry)],
 }
