@@ -39,7 +39,10 @@ with opening:
         st.info(plain(network.META_NOTE), icon=":material/info:")
         fabric_results.curve(healthy)
     else:
-        answer(network.outlook_sentence(healthy, outlooks))
+        example = source == fabric_inputs.CLUSTER and not begun.measured and not typed
+        answer(
+            "An example, not your cluster. " * example + network.outlook_sentence(healthy, outlooks)
+        )
         known = fabric_inputs.from_the_run(begun, run)
         unknown = "" if source == fabric_inputs.FILE else "Logs do not describe a fabric. "
         assumed = plain(network.premises(healthy)) + fabric_inputs.changed(begun, healthy, typed)

@@ -30,7 +30,7 @@ bench = lever_inputs.bench(run, size)
 ranked = bench.ranked(price)
 today = bench.outcome()
 with opening:
-    sentence, picture = words.headline(ranked), figures.savings(ranked)
+    sentence, picture = bench.fitted.hedge + words.headline(ranked), figures.savings(ranked)
     answer(sentence)
     st.caption(
         f"{badge('measured' if run.from_logs else 'assumed')} The run's ETT, the share of time "
@@ -39,7 +39,7 @@ with opening:
         f"each lever is tried alone against that. {badge('assumed')} Costs, and the fabric behind "
         "hatched bars, which therefore come last."
     )
-    warnings(bench.fitted.notes)
+    warnings([*words.unknown_causes(bench.scenario), *bench.fitted.notes])
     chart(picture)
     records([words.row(saving) for saving in ranked])
 

@@ -48,7 +48,10 @@ if begun.run:
 other = remembered("Unknown", scenario, lambda _: other_reading(scenario, INTERACTIVE))
 size = f"{scenario.job.accelerators:,} accelerators" if begun.sized else f"{factor}× the size"
 sentence = (
-    begun.example + f"At {size}: " * resized + words.verdict(found, other, priced=begun.sized)
+    begun.example
+    + begun.hedge
+    + f"At {size}: " * resized
+    + words.verdict(found, other, priced=begun.sized)
 )
 picture = figures.accounts(books)
 with opening:

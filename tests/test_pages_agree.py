@@ -105,6 +105,7 @@ def test_every_page_says_that_a_run_of_jobs_is_a_bound(cli, opened, demo, tmp_pa
     cli("report", "--output", tmp_path / "review.md")
     assert "≤ 97.1%" in (tmp_path / "review.md").read_text()
     assert "a save after every" not in " ".join(m.value for m in opened("strategies").markdown)
+    assert "94% of failures have no known cause" in opened("fix").warning[0].value.replace("\\", "")
 
 
 def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared):
@@ -136,3 +137,14 @@ def test_what_takes_a_click_takes_a_button_too(cli, opened, demo):
     assert pressed(opened("incidents"), "Next").subheader[0].value == "Hang"
     fabric = pressed(opened("fabric", **{"from": "Meta's example", "faults": ""}), "Fail it")
     assert "uplink 0 of leaf 0 dead" in [one.label for one in fabric.button]
+
+
+def test_a_run_without_a_failure_gets_no_verdict_of_its_own(cli, opened, shared):
+    cli("import", shared("traces/mlperf"))
+    assert "This run had no failure, so at an assumed rate" in said(opened("strategies"))
+    assert "a failure every 153.8 days" in said(opened("strategies", had="8"))
+
+
+def test_health_does_not_pass_over_a_stall(cli, opened, shared):
+    cli("import", shared("traces/goodput/hang.jsonl"))
+    assert "It stood idle for 30.0 min" in said(opened("health"))

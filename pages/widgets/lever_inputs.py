@@ -6,7 +6,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fields import folded
-from pages.widgets.strategy_inputs import fit_of
+from pages.widgets.strategy_inputs import sized_fit
 from trainledger.books import Run
 from trainledger.whatif.levers import Assumptions, Bench
 from trainledger.whatif.levers.lever import LEVERS
@@ -16,12 +16,12 @@ from trainledger.whatif.levers.lever import LEVERS
 def _bench(
     version: str, run_id: str, size: int | None, local: bool, corruption: bool, **given: Any
 ) -> Bench:
-    analysis, fitted = context.analysis(), fit_of(version, run_id)
+    analysis = context.analysis()
     return Bench(
         analysis.run(run_id),
         analysis,
         Assumptions(**given),
-        fitted=fitted.of_size(size) if size else fitted,
+        fitted=sized_fit(run_id, size),
         unknown_is_local=local,
         assume_corruption=corruption,
     )

@@ -88,12 +88,17 @@ def levers(run: Run, bench: "Bench", ranked: Sequence["Saving"], price: float) -
     simulated = f"Simulated on the failures of {run.name}. Costs and the fabric are assumed."
     pin_button(
         "What to fix",
-        lever_words.headline(ranked),
+        bench.fitted.hedge + lever_words.headline(ranked),
         inputs=inputs,
         seed=bench.scenario.seed,
         figure=lambda: savings(ranked),
         table=[lever_words.row(saving) for saving in ranked],
-        caveats=[simulated, *_synthetic([run]), *bench.fitted.notes],
+        caveats=[
+            simulated,
+            *_synthetic([run]),
+            *lever_words.unknown_causes(bench.scenario),
+            *bench.fitted.notes,
+        ],
     )
 
 

@@ -107,18 +107,21 @@ class Start:
     """Where a replay begins."""
     example: str = ""
     """Opens the answer where it is not about the user's own data."""
+    hedge: str = ""
     sized: bool = True
     """If not, the scenario's size is a placeholder, and nothing can be priced."""
 
     @property
     def label(self) -> str:
         """For the run's own books, beside the simulated ones."""
-        return "As measured" if self.run and self.run.from_logs else "From the jobs"
+        label = "As measured" if self.run and self.run.from_logs else "From the jobs"
+        part = self.run and self.since and self.since > (self.run.start or 0)
+        return f"{label}, last {duration(self.scenario.horizon_s)}" if part else label
 
 
 @st.cache_resource(max_entries=8, show_spinner=False)
-def fit_of(version: str, run_id: str) -> Fitted:
-    return fit_scenario(context.analysis().run(run_id))
+def fit_of(version: str, run_id: str, size: int | None = None) -> Fitted:
+    return fit_scenario(context.analysis().run(run_id), size=size)
 
 
 @st.cache_resource(max_entries=2, show_spinner="Fitting…")
@@ -130,8 +133,13 @@ def _fit_of_records(version: str) -> Fitted | None:
 
 
 @st.cache_resource(max_entries=8, show_spinner=False)
-def _replayed(version: str, run_id: str) -> tuple[Scenario, float]:
-    return history.replay(context.analysis().run(run_id), fit_of(version, run_id).scenario)
+def _replayed(version: str, run_id: str, size: int | None) -> tuple[Scenario, float]:
+    return history.replay(context.analysis().run(run_id), sized_fit(run_id, size).scenario)
+
+
+def sized_fit(run_id: str, size: int | None) -> Fitted:
+    """Without a size, the fit that every other page has cached."""
+    return fit_of(context.version(), run_id, size) if size else fit_of(context.version(), run_id)
 
 
 def missing_size(run: Run) -> int | None:
@@ -183,13 +191,12 @@ def start(run: Run | None) -> Start | None:
         notes = (presets.preset_note(name),)
         return Start(presets.preset(name), notes=notes, example=f"For the {name} preset: ")
     name_run(run)
-    fitted = fit_of(context.version(), run.id)
-    if size := missing_size(run):
-        fitted = fitted.of_size(size)
+    fitted = sized_fit(run.id, size := missing_size(run))
     if source == FITTED:
-        return Start(fitted.scenario, fitted.basis, fitted.notes, run, sized=fitted.sized)
-    scenario, since = _replayed(context.version(), run.id)
-    scenario = scenario.changed({"job.accelerators": size}) if size else scenario
+        return Start(
+            fitted.scenario, fitted.basis, fitted.notes, run, sized=fitted.sized, hedge=fitted.hedge
+        )
+    scenario, since = _replayed(context.version(), run.id, size)
     return Start(scenario, fitted.basis, (), run, since, sized=fitted.sized)
 
 

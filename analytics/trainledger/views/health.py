@@ -33,6 +33,7 @@ RERUNS = {
 }
 _CURVES = {"loss": "Loss", "grad_norm": "Gradient norm", "step_s": "Seconds per step"}
 _BUCKETS = 700
+_STALL_S = 300.0
 _DOTTED_BUCKETS = 80
 """For rolled-back steps, each of whose dots and pieces the browser draws on its own."""
 _MOST_MARKS = 500
@@ -55,7 +56,9 @@ def sentence(run: Run) -> str:
         unlogged = (
             f" Numerical errors caused {counted(stops, 'failure')} all the same: see Incidents."
         )
-        return f"Nothing abnormal in the {seen} of {records}.{unlogged if stops else ''}"
+        return (
+            f"Nothing abnormal in the {seen} of {records}.{unlogged if stops else ''}{_idling(run)}"
+        )
     counts: Counter[str] = Counter(anomaly.kind for anomaly in run.anomalies)
     found = ", ".join(
         counted(counts[kind], "NaN" if kind == "nan" else KINDS[kind][0].lower())
@@ -75,7 +78,13 @@ def sentence(run: Run) -> str:
     more = f" Silent data corruption is suspected in {corrupt:,} of them." * bool(corrupt)
     if "slowdown" in counts and (slow_s := run.totals().slow_s):
         more += f" Slow steps cost {duration(slow_s)} while the run was up."
-    return f"Found in {records}: {found}.{more}"
+    return f"Found in {records}: {found}.{more}{_idling(run)}"
+
+
+def _idling(run: Run) -> str:
+    """A stall is no slow step, but it is time lost while the run was up."""
+    idle_s = run.totals().seconds["idle"]
+    return f" It stood idle for {duration(idle_s)}: see Run." if idle_s >= _STALL_S else ""
 
 
 def anomaly_frame(anomalies: Sequence[Anomaly]) -> pl.DataFrame:

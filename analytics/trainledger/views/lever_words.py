@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from trainledger.units import UNKNOWN, money, percent
 from trainledger.whatif.levers import Saving
 from trainledger.whatif.levers.ranking import Cheapest
+from trainledger.whatif.strategies import Scenario
+from trainledger.whatif.strategies.comparison import unknown_share
 
 _AS_GOOD = 0.9
 """A net gain of this share of the best is well inside either's interval."""
@@ -53,6 +55,17 @@ def headline(ranked: Sequence[Saving]) -> str:
             f"but costs {dollars(most.cost_usd)}."
         )
     return said
+
+
+def unknown_causes(scenario: Scenario) -> list[str]:
+    """A warning where the ranking turns on how failures without a cause are read."""
+    if (share := unknown_share(scenario)) < 0.5:
+        return []
+    way = "each one server's fault" if scenario.failures.unknown_is_local else "no server's fault"
+    return [
+        f"{share:.0%} of failures have no known cause, and are taken to be {way}. The ranking "
+        "turns on that: try the other reading under Change the assumptions and costs."
+    ]
 
 
 def title(saving: Saving) -> str:

@@ -57,7 +57,7 @@ def _hours(hours: float) -> str:
 def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
     """The columns that the page shows. Numbers stay numbers, so that they sort."""
     notes = pl.concat_list(
-        pl.when(~pl.col("from_logs")).then(pl.lit("upper bound")),
+        pl.when(~pl.col("from_logs")).then(pl.lit("goodput at most")),
         pl.when("inferred").then(pl.lit("log format guessed")),
         pl.when("gaps").then(pl.lit("gaps in logs")),
         pl.when(pl.col("wall_s").is_null()).then(pl.lit("no clock")),

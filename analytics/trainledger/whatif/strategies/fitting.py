@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any, Literal
 
@@ -42,18 +42,12 @@ class Fitted:
     """By field, such as `restart.wait_s`. A field that is not here is assumed."""
     notes: tuple[str, ...] = ()
     outages: Sequence[Outage] = ()
+    hedge: str = ""
+    """Opens any answer drawn from a fit that says little about the run."""
 
     @property
     def sized(self) -> bool:
         return NO_SIZE not in self.notes
-
-    def of_size(self, accelerators: int) -> "Fitted":
-        """Told the size that the logs lack. The failures seen were already those of that size."""
-        return replace(
-            self,
-            scenario=self.scenario.changed({"job.accelerators": accelerators}),
-            notes=tuple(note for note in self.notes if note != NO_SIZE),
-        )
 
 
 def _failures(fit: FailureFit, apart: Sequence[Outage] = ()) -> dict[str, Any]:
@@ -148,8 +142,11 @@ def _few(fit: FailureFit) -> list[str]:
     return [said] if fit.events < 8 else []
 
 
-def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
-    """The run, or a window of it, as a scenario that carries the fits' uncertainty."""
+def fit_scenario(run: Run, window: Window = (None, None), size: int | None = None) -> Fitted:
+    """The run, or a window of it, as a scenario that carries the fits' uncertainty.
+
+    `size` is the accelerators that it had, where its logs do not say.
+    """
     record = record_of_runs([run], window)
     if record is None:
         raise InputError(
@@ -161,9 +158,12 @@ def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
     inferred = _failures(fit, [o for o in found if o.cause in ("rollback", "corruption")])
     inferred |= _stops(found, record.running_s, record_gap_s(run))
     assumed: dict[str, Any] = {"horizon_s": min(max(totals.covered_s, 1), 3650 * DAY)}
-    notes = []
+    notes, hedge = [], ""
+    if size and "job.accelerators" not in measured:
+        assumed["job.accelerators"] = size
     if "failures.mtbf_s" not in inferred:
-        servers, usual = fit.nodes or Scenario().servers, Scenario().failures
+        hedge = "This run had no failure, so at an assumed rate: "
+        servers, usual = fit.nodes or Scenario().changed(assumed).servers, Scenario().failures
         assumed["failures.mtbf_s"] = max(_META_MTBF_PER_SERVER_S / servers, record.running_s)
         assumed["failures.seen"] = {c: rate * usual.mtbf_s for c, rate in usual.rates.items()}
         notes.append(
@@ -176,14 +176,14 @@ def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
         notes += _few(fit)
     if "restart.wait_s" not in measured:
         notes.append("The logs show no whole restart, so restart times are assumed.")
-    if "job.accelerators" not in measured:
+    if "job.accelerators" not in measured | assumed:
         notes.insert(0, NO_SIZE)
     if not run.from_logs:
         typed = next((one.checkpoint_interval_s for one in run.corrections), None)
         assumed |= {"checkpoint.interval_s": max(typed or 0.0, 0.001), "checkpoint.cost_s": 0.0}
         notes.append(
             "A scheduler's rows show failures and the waits between jobs. Hangs, start-up and "
-            "saves are taken to cost nothing, so goodput is too high and savings are too low."
+            "saves are taken to cost nothing, so goodput is too high."
         )
     elif "checkpoint.interval_s" not in measured and not run.lanes:
         if losses := [o.lost_s for o in found if o.cause != "planned" and o.lost_s]:
@@ -214,13 +214,14 @@ def fit_scenario(run: Run, window: Window = (None, None)) -> Fitted:
     scenario = Scenario().changed(assumed | inferred | measured)
     modelled, actual = expected_goodput(scenario), totals.goodput or 0.0
     if not run.lanes and abs(modelled - actual) > _MISFIT:
+        hedge = hedge or "Roughly, as this run is too short or uneven to fit well: "
         notes.insert(
             0,
-            f"The fitted model gives a goodput of {percent(modelled)} in the long run, and this "
-            f"run measured {percent(actual)}. It is too short or too uneven to fit well, so treat "
-            "what is simulated from it as rough.",
+            f"The fitted model is over {100 * _MISFIT:.0f} points from the goodput of "
+            f"{percent(actual)} that this run measured. It is too short or too uneven to fit well, "
+            "so treat what is simulated from it as rough.",
         )
-    return Fitted(scenario=scenario, basis=basis, notes=tuple(notes), outages=found)
+    return Fitted(scenario=scenario, basis=basis, notes=tuple(notes), outages=found, hedge=hedge)
 
 
 def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
