@@ -13,7 +13,7 @@ import streamlit as st
 
 from trainledger.units import UNKNOWN
 
-_FIGURE = re.compile(rf"[-+−±<>$ ]*\d.{{0,24}}|{UNKNOWN}|none|[-–]?")
+_FIGURE = re.compile(rf"(under |over )?[-+−±<>$ ]*\d.{{0,32}}|{UNKNOWN}|none|[-–]?")
 _UNBROKEN = 24
 """Characters up to which a cell is kept on one line."""
 

@@ -150,3 +150,9 @@ def test_open_repairs_are_censored_not_dropped():
     took = np.array([1, 2, 3, np.nan, np.nan])
     repairs = fit_repairs(fault_table(range(5), [0, 0, 7, 0, 0], took))
     assert (repairs.median_s, repairs.p90_s) == (pytest.approx(3 * DAY), None)
+
+
+def test_the_exponential_law_repeats_the_headline_interval():
+    fit = fit_run(run_of([(hours * HOUR, "hardware") for hours in (2, 4, 6, 9)]))
+    scale = fit.lifetimes.laws["exponential"].scale_estimate
+    assert (scale.low, scale.high) == pytest.approx((fit.mtbf_s.low, fit.mtbf_s.high))

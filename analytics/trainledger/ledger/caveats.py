@@ -142,7 +142,7 @@ def _of_lane(run: Run, lane: Booking) -> Iterator[str]:
     sparse = [d.interval for d in drafts[:-1] if d.steps.size and d.interval > 1]
     if sparse:
         yield (
-            f"steps are logged every {max(sparse):,}, and those after an attempt's last line are "
+            f"one step in {max(sparse):,} is logged, and those after an attempt's last line are "
             "not seen. Lost steps are a lower bound; their time is in the detect phase."
         )
     if lane.extents and all(draft.elapsed for draft in drafts):

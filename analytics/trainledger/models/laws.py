@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from trainledger.models.intervals import Estimate, Flags, Floats, Z
+from trainledger.models.intervals import Estimate, Flags, Floats, Z, poisson_rate
 
 LAWS = ("exponential", "weibull", "lognormal", "gamma")
 TITLES = dict(zip(LAWS, ("Exponential", "Weibull", "Log-normal", "Gamma"), strict=True))
@@ -112,6 +112,10 @@ class Law:
 
     @property
     def scale_estimate(self) -> Estimate:
+        """The exponential's is a mean time between events, and has that figure's interval."""
+        if self.name == "exponential":
+            events = 1 / self.covariance[1, 1]
+            return poisson_rate(events, events * self.scale).inverse()
         return self._estimate(self.scale, 1)
 
     def survival(self, durations: Floats) -> Floats:

@@ -163,7 +163,9 @@ def _line(curves: Curves, column: str, shown: NDArray[np.bool_], kept: bool) -> 
     """Steps that were rolled back are broken into one piece per attempt."""
     values = curves[column]
     wanted = shown & np.isfinite(values) & (curves.kept == kept)
-    rows = _extremes(values, wanted, _BUCKETS if kept else _DOTTED_BUCKETS)
+    rows = _extremes(values, wanted, _BUCKETS)
+    if not kept and rows.size > 2 * _DOTTED_BUCKETS:
+        rows = rows[_extremes(values[rows], np.ones(rows.size, bool), _DOTTED_BUCKETS)]
     x, y = curves.step[rows].astype(np.float64), values[rows].astype(np.float32)
     apart = np.diff(x) < 0 if kept else np.diff(curves.attempt[rows]) != 0
     breaks = np.flatnonzero(apart) + 1

@@ -38,7 +38,7 @@ def partition_sentence(tiles: Tiles, faults: int, rigid: Partition, routed: Part
     if not faults:
         return f"With no fault, a job can use all {tiles.dies:,} dies."
     return (
-        f"With {counted(faults, 'fault')}, routing around them keeps {routed.dies:,} of "
+        f"With {counted(faults, 'fault')}, routing around the damage keeps {routed.dies:,} of "
         f"{tiles.dies:,} dies and {routed.throughput:.2%} of the throughput. Without it the "
         f"largest clean rectangle has {rigid.dies:,} dies, for {percent(rigid.throughput)}."
     )

@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 import polars as pl
 
 _POINTS_ACROSS = 120
+_OPEN_GAPS = 80
 
 
 def outline(
@@ -24,7 +25,10 @@ def outline(
     boxes = boxes.sort("high", "start")
     start, end, low, high = boxes.select("start", "end", "low", "high").to_numpy().T
     # Boxes that stand on one line are joined along it, which encloses nothing.
-    breaks = 4 * (np.flatnonzero(np.diff(high)) + 1)
+    apart = np.diff(high) != 0
+    if edge:  # But it would be drawn, so it bridges only the narrowest gaps of a crowded row.
+        apart[np.argsort(start[1:] - end[:-1])[-_OPEN_GAPS:]] = True
+    breaks = 4 * (np.flatnonzero(apart) + 1)
     x, y = (
         np.insert(np.column_stack(corners).astype(float).ravel(), breaks, np.nan)
         for corners in ((start, start, end, end), (high, low, low, high))
