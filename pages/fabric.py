@@ -10,7 +10,7 @@ from trainledger.errors import InputError
 from trainledger.views import network
 
 st.title("Fabric")
-run = context.select_run(required=False)
+run, price = context.select_run(required=False), context.price()
 source, begun = fabric_inputs.start(run)
 if begun is None:
     answer("Upload a scenario to see what its faults cost under each transport.")
@@ -61,7 +61,7 @@ if source != fabric_inputs.META:
     st.subheader("Over time, as parts fail and are repaired")
     fabric_results.over_time(outlooks, begun)
     st.subheader("Optical circuit switching")
-    fabric_results.optics(healthy)
+    fabric_results.optics(healthy, price)
 
 st.download_button(
     "Save as a scenario file",

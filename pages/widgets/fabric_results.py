@@ -110,7 +110,7 @@ def over_time(outlooks: Outlooks, begun: Start) -> None:
     )
 
 
-def optics(scenario: Scenario) -> None:
+def optics(scenario: Scenario, price: float) -> None:
     scenario = replace(scenario, faults=())
     built, spares, circuits, rewiring = st.tabs(
         ["Designs", "Spare leaves", "Circuits", "Rewiring"], on_change="rerun", key="optics"
@@ -118,7 +118,8 @@ def optics(scenario: Scenario) -> None:
     if built.open:
         with built:
             found = designs.designs(scenario, _circuits(scenario))
-            st.write(plain(network.designs_sentence(found)))
+            payback = network.payback_sentence(scenario, found, price)
+            st.write(plain(f"{network.designs_sentence(found)} {payback}"))
             records(network.design_rows(found))
             st.caption(
                 f"{badge('assumed')} Prices and power are under Describe your cluster. Stops and "

@@ -73,10 +73,11 @@ def ranking(plan: Plan) -> None:
     chart(layouts.steps(shown), key="steps")
     st.subheader("Memory")
     chart(layouts.holdings(plan.job, shown), key="memory")
-    st.subheader("A larger replica loses more")
+    st.subheader("The size of a replica")
     st.caption(
         "Goodput if a failure drops one replica and the rest go on. Each dot is the best layout "
-        "of one division of the devices and size of replica."
+        "of one division of the devices and size of replica. A large replica takes more devices "
+        "down with it; a small one has fewer to write the checkpoint, so its saves are slower."
     )
     chart(layouts.frontier(plan), key="frontier")
     st.download_button(

@@ -118,8 +118,8 @@ def shares_sentence(run: Run) -> str:
         f"Hardware caused {own['count']:,} of {counted(len(run.failures), 'failure')} "
         f"({own['count_share']:.0%})"
         + ("" if by_cost is None else f" and {by_cost:.0%} of their cost")
-        + f". By count it caused {own['llama3_share']:.0%} of Llama 3’s, and {meta:.0%} at Meta."
-        + f" No cause is known for {unknown:,}." * bool(unknown)
+        + f"; no cause is known for {unknown:,}" * bool(unknown)
+        + f". By count, hardware was {own['llama3_share']:.0%} for Llama 3 and {meta:.0%} at Meta."
     )
 
 

@@ -1,10 +1,11 @@
 """A fabric scenario's results in words, rows and JSON, the same for the command and the page."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from trainledger.units import counted, duration, money, percent
+from trainledger.units import HOUR, counted, duration, money, percent
 from trainledger.whatif.fabric import designs, optical
 from trainledger.whatif.fabric.completion import Completion
 from trainledger.whatif.fabric.outlook import Outlook
@@ -19,6 +20,7 @@ META_NOTE = (
     '"RoCE with Packet Spraying (E-ECMP)"; spraying here is the limit of E-ECMP with many '
     "queue pairs."
 )
+_LIFE_YEARS = 10
 SLOW_NOTE = "A flow-level model is poor for slow links, so these are ranges."
 
 
@@ -132,6 +134,22 @@ def designs_sentence(built: Mapping[str, designs.Design]) -> str:
     ]
     stops = f"An electrical fabric stops the job {plain.interruptions_per_year:,.1f} times a year"
     return "; ".join([stops, *gains]) + "."
+
+
+def payback_sentence(scenario: Scenario, built: Mapping[str, designs.Design], price: float) -> str:
+    """How long the stops that each protection avoids take to pay for it."""
+    plain, said = built["single_tor"], []
+    stop_usd = scenario.job.interruption_s / HOUR * scenario.fabric.accelerators * price
+    for name, words in (("protected", "optical protection"), ("dual_tor", "the second switch")):
+        if design := built.get(name):
+            yearly = (plain.interruptions_per_year - design.interruptions_per_year) * stop_usd
+            years = (design.cost_usd - plain.cost_usd) / yearly if yearly > 0 else math.inf
+            said.append(
+                f"{words} pays for itself in {max(years, 0):.1f} years"
+                if years <= _LIFE_YEARS
+                else f"{words} does not pay for itself in {_LIFE_YEARS} years"
+            )
+    return f"At {money(float(f'{stop_usd:.2g}'))} a stop, {', and '.join(said)}." if said else ""
 
 
 def design_rows(built: Mapping[str, designs.Design]) -> Rows:
