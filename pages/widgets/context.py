@@ -24,6 +24,10 @@ def enter(page: str) -> None:
         for key in set(map(str, st.session_state)) - _ACROSS_PAGES:
             if not key.startswith("_"):
                 del st.session_state[key]
+        # Streamlit carries a typed value to the next page, but drops one that came in a link.
+        for key in _ACROSS_PAGES & set(map(str, st.session_state)):
+            if key not in st.query_params:
+                st.session_state[key] = st.session_state[key]
     st.session_state["_page"] = page
 
 
