@@ -67,7 +67,7 @@ def script(seed: int) -> RunScript:
 def trial(seed: int) -> Backtest:
     with tempfile.TemporaryDirectory() as folder:
         paths = write_trainer_logs(play(script(seed)), Path(folder), "recorder")
-        return backtest(pipeline.analyse_paths(paths, ReadOptions()).run())
+        return backtest(pipeline.analyze_paths(paths, ReadOptions()).run())
 
 
 def main() -> None:

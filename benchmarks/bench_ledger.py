@@ -27,7 +27,7 @@ processes.tune()
 from trainledger import pipeline, readers
 readers.formats()
 began = time.process_time()
-pipeline.analyse_paths(sys.argv[1:])
+pipeline.analyze_paths(sys.argv[1:])
 print(time.process_time() - began)
 """
 

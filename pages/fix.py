@@ -4,7 +4,7 @@ import streamlit as st
 
 from pages.widgets import context, lever_inputs, pinned
 from pages.widgets.naming import name_run
-from pages.widgets.strategy_inputs import missing_size
+from pages.widgets.strategy_start import missing_size
 from pages.widgets.tables import records
 from pages.widgets.text import answer, badge, chart, missing, plain, warnings
 from trainledger.units import percent

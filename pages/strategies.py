@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from pages.widgets import context, pinned, strategy_inputs, strategy_results
+from pages.widgets import context, pinned, strategy_inputs, strategy_results, strategy_start
 from pages.widgets.strategy_results import remembered
 from pages.widgets.tables import table
 from pages.widgets.text import answer, chart, plain, warnings
@@ -16,14 +16,14 @@ from trainledger.whatif.strategies.comparison import INTERACTIVE, Comparison, co
 
 st.title("Strategies")
 run, price = context.select_run(required=False), context.price()
-begun = strategy_inputs.start(run)
+begun = strategy_start.start(run)
 if begun is None:
     answer("Upload a scenario to compare the strategies in it.")
     st.write("This command writes one with every field, to edit:")
     st.code("trainledger simulate --preset llama-3 --template > scenario.toml", language="bash")
     st.stop()
 
-factor = strategy_inputs.size_factor(begun)
+factor = strategy_start.size_factor(begun)
 opening = st.container()
 typed = strategy_inputs.typed_over(begun)
 if "job.accelerators" in typed and not begun.sized:

@@ -15,7 +15,7 @@ def run(tmp_path_factory):
     attempts = [AttemptScript(steps=21 + n % 7, cause="killed") for n in range(100)]
     attempts[0] = AttemptScript(steps=29, cause="killed", spike=Spike(25, 3.0))
     script = RunScript(attempts=(*attempts, AttemptScript(steps=30)), save_every=10)
-    return pipeline.analyse_paths(write_slurm(play(script), tmp_path_factory.mktemp("logs"))).run()
+    return pipeline.analyze_paths(write_slurm(play(script), tmp_path_factory.mktemp("logs"))).run()
 
 
 def test_the_timeline_covers_each_account_for_its_time_and_opens_every_entry(run):

@@ -101,7 +101,7 @@ def analyze(
     if not paths:
         raise InputError("Give at least one file, archive or folder.")
     options = read_options(timezone, date_order, cluster, host, profile)
-    return Books(pipeline.analyse_paths([Path(path).expanduser() for path in paths], options))
+    return Books(pipeline.analyze_paths([Path(path).expanduser() for path in paths], options))
 
 
 def open_workspace(path: str | PathLike[str] | None = None) -> Books:

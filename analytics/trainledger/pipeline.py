@@ -27,7 +27,7 @@ class Booked:
     """Without runs or faults."""
 
 
-def analyse(readings: Iterable[Reading], corrections: Sequence[Correction] = ()) -> Analysis:
+def analyze(readings: Iterable[Reading], corrections: Sequence[Correction] = ()) -> Analysis:
     """The same readings give the same result in any order, however often they are given."""
     return conclude(book(readings, corrections), corrections)
 
@@ -85,7 +85,7 @@ def _launchers_alone(logs: ledger.Logs, runs: Sequence[Run]) -> Iterator[str]:
         )
 
 
-def analyse_paths(
+def analyze_paths(
     paths: Iterable[str | Path],
     options: ReadOptions = _DEFAULTS,
     *,
@@ -98,7 +98,7 @@ def analyse_paths(
         reasons = [warning for reading in readings for warning in reading.source.warnings]
         more = [f"There are {len(reasons) - 5:,} more such messages."] if reasons[5:] else []
         raise InputError("\n".join(["No file was understood.", *reasons[:5], *more]))
-    return analyse(readings)
+    return analyze(readings)
 
 
 def narrow(analysis: Analysis, *, run: str | None = None, cluster: str | None = None) -> Analysis:

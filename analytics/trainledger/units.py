@@ -82,6 +82,14 @@ def money(dollars: float | None) -> str:
     )
 
 
+def byte_size(count: float) -> str:
+    """`12.0 kB`, `3.4 MB` or `1.2 TB`."""
+    for size, unit in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return counted(round(count), "byte")
+
+
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """`1 attempt`, `1,200 attempts`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -9,7 +9,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fields import draw, folded, in_rows, put
-from pages.widgets.strategy_inputs import fit_of
+from pages.widgets.strategy_start import fit_of
 from pages.widgets.text import Basis, badge, plain
 from trainledger import config
 from trainledger.books import Run

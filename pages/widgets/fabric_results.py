@@ -7,7 +7,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fabric_faults import board
-from pages.widgets.strategy_inputs import fit_of
+from pages.widgets.strategy_start import fit_of
 from pages.widgets.tables import records
 from pages.widgets.text import answer, badge, chart, plain
 from trainledger.books import Run

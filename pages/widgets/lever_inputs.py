@@ -6,7 +6,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fields import folded
-from pages.widgets.strategy_inputs import sized_fit
+from pages.widgets.strategy_start import sized_fit
 from trainledger.books import Run
 from trainledger.whatif.levers import Assumptions, Bench
 from trainledger.whatif.levers.lever import LEVERS

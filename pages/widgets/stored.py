@@ -14,7 +14,7 @@ from trainledger.books import Analysis
 from trainledger.errors import InputError
 from trainledger.records import Source
 from trainledger.reviews import drafts
-from trainledger.units import counted, when
+from trainledger.units import byte_size, counted, when
 from trainledger.views import imports
 from trainledger.workspace import Import
 
@@ -159,7 +159,7 @@ def _imports(batches: Sequence[Import]) -> None:
 
 
 def _described(batch: Import) -> str:
-    size = imports.size(sum(source.size for source in batch.sources))
+    size = byte_size(sum(source.size for source in batch.sources))
     held = batch.damage or f"{counted(len(batch.sources), 'file')}, {size}"
     return f"{batch.label}\n{when(batch.created)} · {held}"
 

@@ -12,7 +12,7 @@ import polars as pl
 from trainledger.books import ENTRIES, RUN_STEPS, Attempt, Run
 from trainledger.diagnosis.curves import Curves
 from trainledger.diagnosis.health import numeric_anomalies
-from trainledger.pipeline import analyse_paths
+from trainledger.pipeline import analyze_paths
 from trainledger.records import ReadOptions
 from trainledger.synthetic import (
     CAUSES,
@@ -57,7 +57,7 @@ ENDINGS = {name: cause for name, cause in CAUSES.items() if cause.category} | {
 
 
 def analysed(*paths):
-    return analyse_paths(paths, ReadOptions())
+    return analyze_paths(paths, ReadOptions())
 
 
 def write_kernel(folder, lines, style="rsyslog"):

@@ -6,7 +6,7 @@ from tests.diagnosis import scripted
 from tests.diagnosis.scripted import analysed, write_kernel, xid
 from trainledger.books import Correction
 from trainledger.diagnosis import shares
-from trainledger.pipeline import analyse
+from trainledger.pipeline import analyze
 from trainledger.readers import read_paths
 from trainledger.synthetic import AttemptScript, Cause, RunScript, play, write_slurm
 from trainledger.synthetic.console import stamp
@@ -150,7 +150,7 @@ def test_corrections_flow_into_the_incident_and_the_faults(tmp_path):
     def corrected(*changes):
         anchor = {"author": "ada", "cluster": None, "job_id": "4100", "time": attempt.ready}
         made = [Correction(id=f"c{n}", created=n, **anchor, **c) for n, c in enumerate(changes)]
-        found = analyse(readings, made)
+        found = analyze(readings, made)
         return found.runs[0], found.runs[0].incidents[0], found.faults["node"].to_list()
 
     _, incident, faults = corrected(

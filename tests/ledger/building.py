@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from trainledger.books import Correction
-from trainledger.pipeline import analyse
+from trainledger.pipeline import analyze
 from trainledger.records import Reading, ReadOptions, Source, table
 
 T0 = 1772438400.0  # 2026-03-02 08:00 UTC
@@ -87,7 +87,7 @@ def correction(kind, at, **fields):
 def booked(*logs, corrections=()):
     """Also checks that every second of every run is booked exactly once."""
     readings = [log.reading() if isinstance(log, Log) else log for log in logs]
-    analysis = analyse(readings, corrections)
+    analysis = analyze(readings, corrections)
     for run in analysis.runs:
         if run.entries.height:
             assert run.totals().wall_s + run.paused_s == pytest.approx(run.end - run.start)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.ledger.building import T0, Log, booked, export, one_run, spent
-from trainledger.pipeline import analyse_paths
+from trainledger.pipeline import analyze_paths
 
 HOUR = 3600
 
@@ -126,7 +126,7 @@ def test_a_requeue_that_dies_early_in_the_same_file_is_an_attempt(tmp_path):
     start = "[titan] 2026-03-02 08:10:05,000 - root - INFO - Starting job: demo"
     lines = [*job(10, start, *map(step.format, range(1, 6))), *job(20)]
     (tmp_path / "train.log").write_text("\n".join(lines) + "\n")
-    (run,) = analyse_paths([tmp_path]).runs
+    (run,) = analyze_paths([tmp_path]).runs
     assert [(one.launch - T0, one.end - T0) for one in run.attempts] == [(600, 720), (1200, 1320)]
 
 
@@ -186,6 +186,6 @@ def test_a_kill_line_stamped_long_before_the_last_step_still_ends_the_attempt(tm
     killed = "CANCELLED AT 2026-03-02T00:13:30 DUE TO TIME LIMIT"
     lines.append(f"slurmstepd: error: *** JOB 7 ON n1 {killed} ***")
     (tmp_path / "train.log").write_text("\n".join(lines) + "\n")
-    (run,) = analyse_paths([tmp_path]).runs
+    (run,) = analyze_paths([tmp_path]).runs
     assert (spent(run), run.attempts[0].ending) == ({"productive": 2400}, "time_limit")
     assert says(run, "another clock")

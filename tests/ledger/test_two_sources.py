@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.ledger.building import spent
-from trainledger.pipeline import analyse_paths
+from trainledger.pipeline import analyze_paths
 
 HOUR = 3600
 
@@ -47,7 +47,7 @@ def booked(tmp_path):
     def book(files):
         for name, lines in files.items():
             (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
-        analysis = analyse_paths([tmp_path])
+        analysis = analyze_paths([tmp_path])
         (run,) = analysis.runs
         return run, " ".join(analysis.warnings)
 

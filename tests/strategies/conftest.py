@@ -38,4 +38,4 @@ def logs(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def analysis(logs):
-    return pipeline.analyse_paths([logs], ReadOptions())
+    return pipeline.analyze_paths([logs], ReadOptions())

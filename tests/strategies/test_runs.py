@@ -14,7 +14,7 @@ from trainledger.whatif.strategies.history import backtest, replay
 
 def run_of(folder, *attempts):
     paths = write_trainer_logs(play(RunScript(attempts=attempts)), folder, "recorder")
-    return pipeline.analyse_paths(paths, ReadOptions()).run()
+    return pipeline.analyze_paths(paths, ReadOptions()).run()
 
 
 def test_the_fit_finds_the_scripts_values(analysis):

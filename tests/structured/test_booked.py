@@ -8,7 +8,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import scalar
 
-from trainledger.pipeline import analyse_paths
+from trainledger.pipeline import analyze_paths
 from trainledger.recorder import Recorder
 from trainledger.records import ReadOptions
 
@@ -16,7 +16,7 @@ T = 1_800_000_000.0
 
 
 def only_run(*paths):
-    [run] = analyse_paths(paths, ReadOptions()).runs
+    [run] = analyze_paths(paths, ReadOptions()).runs
     return run
 
 

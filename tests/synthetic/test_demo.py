@@ -1,6 +1,6 @@
 import pytest
 
-from trainledger.pipeline import analyse_paths
+from trainledger.pipeline import analyze_paths
 from trainledger.records import ReadOptions
 from trainledger.synthetic.demo import demo_run, write_demo
 from trainledger.units import DAY
@@ -8,7 +8,7 @@ from trainledger.units import DAY
 
 @pytest.fixture(scope="module")
 def analysis(tmp_path_factory):
-    return analyse_paths(write_demo(tmp_path_factory.mktemp("demo")), ReadOptions())
+    return analyze_paths(write_demo(tmp_path_factory.mktemp("demo")), ReadOptions())
 
 
 def test_it_is_a_synthetic_month_on_2048_gpus_that_reads_without_a_warning(analysis):

@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.synthetic.scripts import INTERRUPTIONS, run_scripts
-from trainledger.pipeline import analyse, analyse_paths
+from trainledger.pipeline import analyze, analyze_paths
 from trainledger.readers import read_paths
 from trainledger.records import ReadOptions
 from trainledger.synthetic import TRAINERS, play, write_kubernetes, write_slurm, write_trainer_logs
@@ -46,7 +46,7 @@ def test_the_scripted_ledger_comes_back_in_any_order_and_however_often(trainer, 
             copy.parent.mkdir(exist_ok=True)
             copy.write_bytes(gzip.compress(path.read_bytes()))
         readings = data.draw(st.permutations(read_paths([folder])))
-    [run] = analyse(readings).runs
+    [run] = analyze(readings).runs
     assert figures(run) == true_figures(played)
     assert run.totals().wall_s == pytest.approx(played.truth.wall_s, abs=TOLERANCE_S)
     assert run.synthetic
@@ -61,7 +61,7 @@ def test_the_trainers_files_alone_give_the_accounts(trainer, data):
     played = play(script)
     with tempfile.TemporaryDirectory() as folder:
         write_trainer_logs(played, Path(folder), trainer)
-        [run] = analyse_paths([folder], ReadOptions()).runs
+        [run] = analyze_paths([folder], ReadOptions()).runs
 
     def merged(seconds):
         rest = dict(seconds)
@@ -82,7 +82,7 @@ def test_slurm_and_kubernetes_files_give_the_same_ledger(trainer, data):
     for write in (write_slurm, write_kubernetes):
         with tempfile.TemporaryDirectory() as folder:
             write(played, Path(folder), trainer)
-            runs += analyse_paths([folder], ReadOptions()).runs
+            runs += analyze_paths([folder], ReadOptions()).runs
     on_slurm, on_kubernetes = runs
     assert figures(on_slurm) == true_figures(played)
     assert figures(on_kubernetes) == true_figures(played)

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from trainledger import limits, readers
-from trainledger.pipeline import analyse
+from trainledger.pipeline import analyze
 from trainledger.readers import dispatch
 from trainledger.readers.tabular.mapping import FIELDS
 
@@ -44,5 +44,5 @@ def test_the_example_format_books_a_run(read, monkeypatch):
     known = readers.formats()
     monkeypatch.setattr(dispatch, "formats", lambda: (*known, example["FORMAT"]))
     reading = read("".join(f"TICK {n} {1772438400 + 10 * n}\n" for n in range(1, 21)))
-    (run,) = analyse([reading]).runs
+    (run,) = analyze([reading]).runs
     assert (reading.source.format, run.last_step, run.totals().wall_s) == ("ticks", 20, 200)

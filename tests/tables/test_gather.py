@@ -35,11 +35,11 @@ def gather(tmp_path, script, arguments, **stand_ins):
         check=True,
     )
     assert shlex.split(done.stdout)[-1] == "my logs.tgz"
-    return pipeline.analyse_paths([tmp_path / "my logs.tgz"], ReadOptions())
+    return pipeline.analyze_paths([tmp_path / "my logs.tgz"], ReadOptions())
 
 
 def check_same_books(gathered, folder):
-    (run,), (original,) = gathered.runs, pipeline.analyse_paths([folder], ReadOptions()).runs
+    (run,), (original,) = gathered.runs, pipeline.analyze_paths([folder], ReadOptions()).runs
     assert (run.start, run.end, run.totals()) == (original.start, original.end, original.totals())
     assert [attempt.nodes for attempt in run.attempts] == [one.servers for one in RUN.attempts]
     assert all(source.format for source in gathered.sources)

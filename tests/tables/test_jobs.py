@@ -10,7 +10,7 @@ from trainledger.views import jobs as view
 
 @pytest.fixture
 def jobs(read):
-    return pipeline.analyse([read(SACCT)]).jobs
+    return pipeline.analyze([read(SACCT)]).jobs
 
 
 def test_totals(jobs):
@@ -24,7 +24,7 @@ def test_totals(jobs):
 
 
 def test_what_an_export_does_not_say_is_unknown(read):
-    jobs = pipeline.analyse([read("JobID|State\n1|FAILED\n")]).jobs
+    jobs = pipeline.analyze([read("JobID|State\n1|FAILED\n")]).jobs
     summary = model.summarise(jobs)
     assert (summary.nodes, summary.node_hours, summary.accelerator_hours) == (None, None, None)
     assert "unknown" in view.sentence(model.by_ending(jobs, 3600), None)
@@ -58,7 +58,7 @@ def test_a_job_that_several_of_slurms_files_show_counts_once(tmp_path):
     controller = SLURMCTLD.splitlines()[4].replace("n5", "n[1-2]") + "\n"
     for name, text in (("a", SACCT), ("b", controller), ("c", JOBCOMP.partition("\n")[0])):
         (tmp_path / name).write_text(text)
-    analysis = pipeline.analyse_paths([tmp_path], ReadOptions())
+    analysis = pipeline.analyze_paths([tmp_path], ReadOptions())
     assert [source.format for source in analysis.sources] == ["sacct", "slurmctld", "jobcomp"]
     assert analysis.jobs.height == 3
 
@@ -67,9 +67,9 @@ def test_a_running_job_counts_the_time_that_the_export_saw(read):
     text = (
         "JobID|State|Start|End|Elapsed|NNodes\n1|RUNNING|2026-03-13T08:00:00|Unknown|1-00:00:00|2\n"
     )
-    assert model.summarise(pipeline.analyse([read(text)]).jobs).node_hours == 48
+    assert model.summarise(pipeline.analyze([read(text)]).jobs).node_hours == 48
 
 
 def test_generations_of_pods_form_a_chain(read):
-    chains = model.likely_chains(pipeline.analyse([read(PODS)]).jobs)
+    chains = model.likely_chains(pipeline.analyze([read(PODS)]).jobs)
     assert chains["job_ids"].to_list() == [["ml/llm#0", "ml/llm#1"]]

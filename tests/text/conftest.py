@@ -40,7 +40,7 @@ def booked(read):
     def book(lines, **options):
         reading = read(lines, **options)
         assert reading.source.format, reading.source.warnings
-        [run] = pipeline.analyse([reading]).runs
+        [run] = pipeline.analyze([reading]).runs
         return SimpleNamespace(**run_document(run, {reading.source.id: reading.source}))
 
     return book

@@ -63,4 +63,4 @@ def test_no_log_finds_a_bug(tmp_path_factory, data):
     assert source.format or source.warnings
     assert all(frame["line"].max() <= source.lines for frame in reading.tables.values())
     if source.format:
-        pipeline.analyse([reading])
+        pipeline.analyze([reading])

@@ -174,7 +174,7 @@ def test_a_cause_or_a_note_needs_no_new_ledger_and_a_split_does(workspace, logs,
     workspace.correct(kind="note", author="Ada", time=at, text="PSU")
     found = workspace.analysis()
     assert found.run().entries is entries
-    anew = pipeline.analyse(workspace.readings(), workspace.corrections())
+    anew = pipeline.analyze(workspace.readings(), workspace.corrections())
     for same in (anew, Workspace(workspace.path).analysis()):
         assert same.run().incidents == found.run().incidents
         assert same.run().corrections == workspace.corrections()
@@ -186,7 +186,7 @@ def test_a_cause_or_a_note_needs_no_new_ledger_and_a_split_does(workspace, logs,
 
 def test_a_large_workspace_is_booked_by_another_process(workspace, logs, monkeypatch):
     workspace.import_paths([logs])
-    expected = pipeline.analyse(workspace.readings()).run().totals()
+    expected = pipeline.analyze(workspace.readings()).run().totals()
     monkeypatch.delattr(pipeline, "book")
     assert Workspace(workspace.path, apart_above=1000).analysis().run().totals() == expected
 
@@ -290,7 +290,7 @@ def test_a_log_read_as_it_grows_gives_the_books_of_the_whole(
     for share in (0.66, 0.6801, 0.69, 0.8, 0.9, 1):
         log.write_bytes(whole[: int(len(whole) * share)])
         workspace.import_paths([log])
-    found, expected = workspace.analysis(), pipeline.analyse_paths([log], ReadOptions())
+    found, expected = workspace.analysis(), pipeline.analyze_paths([log], ReadOptions())
     assert len(whole_reads) == 1
     assert found.sources == expected.sources
     assert found.run().entries.equals(expected.run().entries)

@@ -52,7 +52,7 @@ def load(
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Analysis:
     with progress("Reading") as report, _pool_for(paths) as pool:
-        return pipeline.analyse_paths(paths, options, executor=pool, progress=report)
+        return pipeline.analyze_paths(paths, options, executor=pool, progress=report)
 
 
 def _stored(workspace: Path | None, options: ReadOptions) -> Analysis:

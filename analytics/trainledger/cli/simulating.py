@@ -32,10 +32,11 @@ def summarise(
     if work_s := budget_work_s(scenario):
         for strategy, outcome in found.outcomes.items():
             end = finish(scenario, outcome, work_s)
+            usual, late = (money(cost if priced else None) for cost in (end.p50_cost, end.p90_cost))
             output.say(
                 f"{words.name(strategy, scenario)}: done in {duration(end.p50_s)} for "
-                f"{money(end.p50_cost)} (P50), or {duration(end.p90_s)} for "
-                f"{money(end.p90_cost)} (P90)."
+                f"{usual} (P50), or {duration(end.p90_s)} for "
+                f"{late} (P90)."
                 if end.p90_s < float("inf")
                 else f"{words.name(strategy, scenario)}: may never finish."
             )

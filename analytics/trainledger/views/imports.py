@@ -107,13 +107,6 @@ def overview(sources: Sequence[Source]) -> str:
     return f"{counted(len(sources), 'file')}, {lines}: {formats}."
 
 
-def size(count: int) -> str:
-    """Bytes as `12 kB`, `3.4 MB` or `1.2 GB`."""
-    if count < 1e6:
-        return f"{count / 1e3:.0f} kB" if count >= 1e3 else counted(count, "byte")
-    return f"{count / 1e6:.1f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
-
-
 def general_warnings(analysis: Analysis) -> list[str]:
     """Those that are about no one file and no one run."""
     said = {text for source in analysis.sources for text in source.warnings}

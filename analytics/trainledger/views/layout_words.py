@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from trainledger.units import DAY, UNKNOWN, counted, duration, money, percent
+from trainledger.units import DAY, UNKNOWN, byte_size, counted, duration, money, percent
 from trainledger.whatif.layout import profiles, step
 from trainledger.whatif.layout.comparison import Contender
 from trainledger.whatif.layout.hardware import Accelerator
@@ -62,11 +62,6 @@ def seconds(value: float) -> str:
     return f"{value:.3g} s" if value < 999 else f"{value:,.0f} s"
 
 
-def size(number: float) -> str:
-    """Bytes on disk."""
-    return f"{number / 1e12:,.2f} TB" if number >= 1e12 else f"{number / 1e9:,.1f} GB"
-
-
 def grid(layout: Row) -> str:
     """`TP 8 · PP 16 · DP 128`."""
     axes = [axis for axis in ("tp", "cp", "ep", "pp") if layout[axis] > 1]
@@ -89,7 +84,7 @@ def _listed(items: Sequence[str]) -> str:
 
 def saving(job: Job, layout: Row) -> str:
     return (
-        f"A checkpoint is {size(checkpoint_bytes(job))}, and saves in "
+        f"A checkpoint is {byte_size(checkpoint_bytes(job))}, and saves in "
         f"{duration(layout['checkpoint_s'])}."
     )
 
@@ -172,7 +167,7 @@ def premises(plan: Plan, run: str | None = None) -> list[str]:
         f"The software overlaps {hidden} traffic, and attention is "
         f"{'fused' if job.fused else 'not fused'}.",
         f"A failure comes every {duration(1 / rate if rate else None)}, rollbacks aside, scaled "
-        f"from {origin}. Checkpoints of {size(checkpoint_bytes(job))} go to a store that takes "
+        f"from {origin}. Checkpoints of {byte_size(checkpoint_bytes(job))} go to a store that takes "
         f"{job.storage_gb_s:,g} GB/s, at the best interval.",
         f"The price {price}. A fault takes a {device.failure_domain}, so on average "
         f"{plan.spares:,.1f} more devices are out for repair and paid for. Energy is at full power "

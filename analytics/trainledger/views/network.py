@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
 
 from trainledger.units import HOUR, counted, duration, money, percent
 from trainledger.whatif.fabric import designs, optical
@@ -230,52 +228,3 @@ def rewiring_rows(slices: Sequence[optical.Rewiring]) -> Rows:
         }
         for size in slices
     ]
-
-
-def transports_document(results: Completions) -> dict[str, Any]:
-    return {
-        name: {
-            "slowdown": result.slowdown,
-            "slowdown_se": result.error,
-            "slowdown_p5_p95": result.spread,
-            "slowdown_range": result.bounds,
-        }
-        for name, result in results.items()
-    }
-
-
-def scenario_document(
-    scenario: Scenario, results: Completions, outlooks: Mapping[Transport, Outlook]
-) -> dict[str, Any]:
-    transports, fabric = transports_document(results), scenario.fabric
-    for name, result in results.items():
-        transports[name] |= {
-            "completion_s": result.seconds,
-            "stall_s": result.stall_s,
-            "survives": result.survives,
-            "expected": {
-                "slowdown": outlooks[name].slowdown,
-                "step_s": outlooks[name].step_s,
-                "interruptions_per_month": outlooks[name].interruptions_per_month,
-                "goodput": outlooks[name].goodput,
-                "paced_goodput": outlooks[name].paced_goodput,
-            },
-        }
-    pairings = optical.circuits(scenario)
-    return {
-        "transports": transports,
-        "fabric": {
-            "tiers": fabric.levels,
-            "pods": fabric.pods,
-            "leaves": fabric.leaves,
-            "spines": fabric.count("spine"),
-            "cores": fabric.count("core"),
-            "uplinks": fabric.planes,
-        },
-        "protection": asdict(optical.protection(scenario)),
-        "circuits": [asdict(pairing) for pairing in pairings],
-        "rewiring": [asdict(size) for size in optical.rewiring(scenario.optical)],
-        "designs": {
-            name: asdict(design) for name, design in designs.designs(scenario, pairings).items()
-        },
-    }

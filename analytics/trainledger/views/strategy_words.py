@@ -1,24 +1,20 @@
-"""Simulated strategies in sentences, table rows and JSON."""
+"""Simulated strategies in sentences and table rows."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from trainledger.books import ACCOUNTS, PHASES, Totals
 from trainledger.units import HOUR, UNKNOWN, counted, duration, percent
 from trainledger.views import theme
 from trainledger.views.lever_words import dollars
 from trainledger.whatif.strategies import (
-    STRATEGIES,
     Comparison,
     Outcome,
     Scenario,
     Strategy,
-    finish,
 )
 from trainledger.whatif.strategies.comparison import WORTH_SWITCHING, unknown_share
 from trainledger.whatif.strategies.history import Backtest
-from trainledger.whatif.strategies.outcome import budget_work_s
 from trainledger.whatif.strategies.sweeps import Flip, crossover
 
 HEADER = ("Strategy", "Goodput", "95% interval", "Paced goodput", "ETT", "Work between saves")
@@ -209,51 +205,3 @@ def backtest_sentence(test: Backtest) -> str:
         f"The second half measured {percent(test.measured)}, "
         + ("inside it." if test.holds else "outside it: chance, or the run changed.")
     )
-
-
-_FIGURES = ("goodput", "goodput_ci", "goodput_range", "paced_goodput", "ett")
-
-
-def _figures(outcome: Outcome | None) -> dict[str, Any]:
-    return {key: outcome and getattr(outcome, key) for key in _FIGURES}
-
-
-def _outcome_document(outcome: Outcome | None, scenario: Scenario) -> dict[str, Any]:
-    work_s = budget_work_s(scenario)
-    end = finish(scenario, outcome, work_s) if outcome and work_s else None
-    return _figures(outcome) | {
-        "checkpoint_interval_s": outcome and outcome.checkpoint_interval_s,
-        "seconds": outcome and dict(outcome.totals.seconds),
-        "restart_phases": outcome and dict(outcome.totals.phases),
-        "needed_gbps": outcome and outcome.pace.needed_gbps,
-        "finish": end
-        and {
-            "p50_s": end.p50_s,
-            "p90_s": end.p90_s,
-            "p50_usd": end.p50_cost,
-            "p90_usd": end.p90_cost,
-        },
-    }
-
-
-def brief_document(found: Comparison) -> dict[str, Any]:
-    """A strategy that was refused has nulls for figures."""
-    return {
-        "accelerators": found.scenario.job.accelerators,
-        "best": found.best,
-        "strategies": {name: _figures(found.outcomes.get(name)) for name in STRATEGIES},
-    }
-
-
-def document(found: Comparison) -> dict[str, Any]:
-    outcomes, scenario = found.outcomes, found.scenario
-    return brief_document(found) | {
-        "checkpoint_interval_s": outcomes["synchronous"].checkpoint_interval_s,
-        "horizon_s": scenario.horizon_s,
-        "break_even": found.break_even,
-        "strategies": {s: _outcome_document(outcomes.get(s), scenario) for s in STRATEGIES},
-    }
-
-
-def flip_document(flip: Flip) -> dict[str, Any]:
-    return vars(flip) | {"factor": flip.factor if flip.at else None}

@@ -72,12 +72,12 @@ def command(
 
 
 def _one_leaf(scenario: "Scenario", as_json: bool) -> None:
-    from trainledger.views import network
+    from trainledger.views import network, network_documents
     from trainledger.whatif.fabric.completion import evaluate
 
     results = evaluate(scenario)
     if as_json:
-        print_json({"transports": network.transports_document(results), "warnings": []})
+        print_json({"transports": network_documents.transports_document(results), "warnings": []})
         return
     say(network.verdict(scenario, results) + "\n")
     print_rows(network.completion_rows(scenario, results))
@@ -85,7 +85,7 @@ def _one_leaf(scenario: "Scenario", as_json: bool) -> None:
 
 
 def _whole_fabric(scenario: "Scenario", as_json: bool) -> None:
-    from trainledger.views import network
+    from trainledger.views import network, network_documents
     from trainledger.whatif.fabric import designs, optical
     from trainledger.whatif.fabric.completion import evaluate
     from trainledger.whatif.fabric.outlook import outlook
@@ -93,7 +93,7 @@ def _whole_fabric(scenario: "Scenario", as_json: bool) -> None:
     results, outlooks = evaluate(scenario), outlook(scenario)
     slow = [network.SLOW_NOTE] if any(result.bounds for result in results.values()) else []
     if as_json:
-        document = network.scenario_document(scenario, results, outlooks)
+        document = network_documents.scenario_document(scenario, results, outlooks)
         print_json(document | {"warnings": [*slow, _ASSUMED]})
         return
     say(f"{scenario.fabric}.\n{network.verdict(scenario, results)}\n")

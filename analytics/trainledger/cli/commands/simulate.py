@@ -63,7 +63,7 @@ def command(
     """
     from trainledger import config
     from trainledger.cli import inputs, scenarios, simulating
-    from trainledger.views import strategy_words as words
+    from trainledger.views import strategy_documents as documents
     from trainledger.whatif import strategies
     from trainledger.whatif.strategies import comparison, fitting, sweeps
     from trainledger.workspace.executors import executor
@@ -83,8 +83,11 @@ def command(
         scenario, notes = strategies.preset(preset) if preset else strategies.Scenario(), []
         notes += [strategies.presets.preset_note(preset)] if preset else []
         notes += [] if preset or file else [scenarios.DEFAULTS]
+    sized = fitting.NO_SIZE not in notes
     if file:
-        scenario = config.load(strategies.Scenario, file, scenario)
+        size, scenario = scenario.job.accelerators, config.load(strategies.Scenario, file, scenario)
+        if not sized and (sized := scenario.job.accelerators != size):
+            notes.remove(fitting.NO_SIZE)
     flags = {
         "--mtbf": mtbf,
         "--weibull-shape": weibull_shape,
@@ -103,8 +106,8 @@ def command(
     found, other = comparison.compare(scenario), comparison.other_reading(scenario)
     if islands is not None and found.refused:
         raise InputError(found.refused["islands"].replace("islands.count", "--islands"))
-    document = words.document(found) | {"warnings": [*notes, *found.refused.values()]}
-    document["unknown_the_other_way"] = other and words.brief_document(other)
+    document = documents.document(found, sized) | {"warnings": [*notes, *found.refused.values()]}
+    document["unknown_the_other_way"] = other and documents.brief_document(other, sized)
     sizes, flips = {}, []
     if sweep:
         with executor(dask) if dask else nullcontext() as pool:
@@ -112,10 +115,10 @@ def command(
                 sizes = sweeps.sweep_sizes(scenario, executor=pool, progress=report)
             with output.progress("Inputs") as report:
                 flips = sweeps.flips(found, executor=pool, progress=report)
-        document |= {"sizes": [words.brief_document(each) for each in sizes.values()]}
-        document |= {"flips": [words.flip_document(flip) for flip in flips]}
+        document |= {"sizes": [documents.brief_document(each) for each in sizes.values()]}
+        document |= {"flips": [documents.flip_document(flip) for flip in flips]}
     if as_json:
         output.print_json(document)
     else:
-        simulating.summarise(found, other, sizes, flips, priced=fitting.NO_SIZE not in notes)
+        simulating.summarise(found, other, sizes, flips, priced=sized)
         output.warn(document["warnings"])
