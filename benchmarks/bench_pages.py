@@ -16,9 +16,8 @@ import numpy as np
 import polars as pl
 import psutil
 
-from app import PAGES
 from benchmarks.harness import TRAINLEDGER, WORK, measure, report
-from tests.driving import chromium, serving, settle, visit
+from tests.driving import TITLES, chromium, menu_link, serving, settle, visit
 from trainledger.synthetic import AttemptScript, RunScript, play, server_names, write_slurm
 from trainledger.workspace import Workspace
 
@@ -198,15 +197,12 @@ def main() -> None:
     report("trainledger --help", help_s, "s", at_most=0.3)
     build()
     report("a corrected cause, until the analysis has it", correction_s(), "s")
-    titles = {name: title for group in PAGES.values() for name, title, _ in group}
-    names = sys.argv[1:] or titles
+    names = sys.argv[1:] or TITLES
     with chromium() as browser:
         with server() as (url, process):
             visit(page := new_tab(browser), f"{url}/reviews")
             for name in names:
-                link = page.get_by_test_id("stSidebarNavLink").filter(
-                    has=page.get_by_text(titles[name], exact=True)
-                )
+                link = menu_link(page, name)
                 report(f"{name}: cold, from the menu", timed_click(page, link), "s", at_most=2)
                 if found := control(page, name):
                     report(f"{name}: after a control", timed_click(page, found), "s", at_most=1)

@@ -10,6 +10,9 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from app import PAGES
+
+TITLES = {name: title for group in PAGES.values() for name, title, _ in group}
 ROOT = Path(__file__).resolve().parents[1]
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -110,4 +113,32 @@ def click_mark(page, mark, down=0.5):
 def visit(page, url):
     page.set_default_timeout(PATIENCE_MS)
     page.goto(url)
+    settle(page)
+
+
+def drawn(page, title):
+    page.wait_for_function(
+        "title => document.querySelector('h1')?.innerText.trim() == title", arg=title, polling=100
+    )
+    settle(page)
+    assert not page.get_by_test_id("stAlertContentError").count(), page.url
+
+
+def menu_link(page, name):
+    return page.get_by_test_id("stSidebarNavLink").nth(list(TITLES).index(name))
+
+
+def by_menu(page, name):
+    """Goes to another page by keyboard."""
+    menu_link(page, name).press("Enter")
+    drawn(page, TITLES[name])
+
+
+def choose(page, label, option):
+    """A list closes when the page scrolls, so that comes first."""
+    box = page.get_by_role("combobox", name=label)
+    box.evaluate("box => box.scrollIntoView({block: 'center'})")
+    page.wait_for_timeout(200)
+    box.click()
+    page.get_by_role("option", name=option).click()
     settle(page)

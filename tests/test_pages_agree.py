@@ -110,6 +110,7 @@ def test_every_page_says_that_a_run_of_jobs_is_a_bound(cli, opened, demo, tmp_pa
 
 def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared):
     cli("import", shared("traces/other/mmseg-three-attempts.txt"))
+    assert json.loads(cli("simulate", "--json")[1])["accelerators"] is None
     fix = opened("fix")
     assert "$" not in said(fix)
     assert {row["Net"] for row in fix.tables()[0]} == {"unknown"}

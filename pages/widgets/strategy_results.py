@@ -38,8 +38,8 @@ def _box(key: str) -> list[Any]:
 
 def remembered(name: str, scenario: Scenario, work: Callable[[sweeps.Progress], T]) -> T:
     """The result of `work`, which may report its progress, shared by all who ask for the same."""
+    bar = st.empty()  # Always, or what follows would move on the next run, and a popover close.
     if not (box := _box(f"{name} {scenario!r}")):
-        bar = st.empty()
 
         def report(done: int, total: int) -> None:
             bar.progress(min(done / total, 1.0), f"{name}: {done} of {total}")

@@ -1,8 +1,9 @@
 import os
+import shutil
 
 import pytest
 
-from tests.driving import CHROMIUM, chromium
+from tests.driving import CHROMIUM, chromium, serving
 
 
 @pytest.fixture(scope="session")
@@ -15,9 +16,33 @@ def browser():
         yield started
 
 
+@pytest.fixture(scope="session")
+def tab(browser):
+    """One for all tests: a new profile takes seconds to compile Streamlit and Plotly."""
+    with browser.new_context(viewport={"width": 1366, "height": 900}) as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="session")
+def server(browser, tmp_path_factory):
+    home = tmp_path_factory.mktemp("served")
+    with serving(home) as address:
+        yield address, home
+
+
 @pytest.fixture
-def page(browser):
-    """A tab in a fresh browser profile, as wide as a laptop."""
-    context = browser.new_context(viewport={"width": 1366, "height": 900})
-    yield context.new_page()
-    context.close()
+def url(server, tmp_path):
+    """The address of a server whose workspace, `tmp_path / "workspace"`, is empty."""
+    address, home = server
+    shutil.rmtree(home)
+    home.mkdir()
+    (tmp_path / "workspace").symlink_to(home)
+    return address
+
+
+@pytest.fixture
+def page(tab, server):
+    """A tab as wide as a laptop, in which no page is open and nobody is signed in."""
+    yield tab
+    tab.goto(f"{server[0]}/_stcore/health")
+    tab.context.clear_cookies()

@@ -5,11 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from app import PAGES
-from tests.driving import click_mark, serving, settle, visit
+from tests.driving import TITLES, by_menu, click_mark, drawn, settle, visit
 from trainledger.units import money, percent
-
-TITLES = {name: title for group in PAGES.values() for name, title, _ in group}
 
 
 def metric(page, label):
@@ -17,55 +14,43 @@ def metric(page, label):
     return box.get_by_test_id("stMetricValue")
 
 
-def test_the_run_page_shows_what_the_command_line_gives(page, tmp_path, shared, cli):
+def test_the_run_page_shows_what_the_command_line_gives(page, url, shared, cli):
     folders = [shared("traces/megatron/time-limit"), shared("cases/ledger-ten-days/in")]
     runs = [json.loads(cli("analyze", folder, "--json")[1])["runs"][0] for folder in folders]
-    with serving(tmp_path / "served") as url:
-        visit(page, url)
-        for folder in folders:
-            files = sorted(folder.iterdir())
-            page.locator("input[type=file]").first.set_input_files(files)
-            expect(page.get_by_text(f"{len(files)} files: {len(files)} added")).to_be_visible()
-            settle(page)
-        for run in runs:
-            visit(page, f"{url}/run?run={run['id']}&price=4")
-            for label, key in (("ETT", "ett"), ("Goodput", "goodput")):
-                expect(metric(page, label)).to_have_text(percent(run[key]))
-            expect(metric(page, "Money lost")).to_have_text(
-                money(4 * run["lost_accelerator_hours"])
-            )
+    visit(page, url)
+    for folder in folders:
+        files = sorted(folder.iterdir())
+        page.locator("input[type=file]").first.set_input_files(files)
+        expect(page.get_by_text(f"{len(files)} files: {len(files)} added")).to_be_visible()
+        settle(page)
+    for run in runs:
+        visit(page, f"{url}/run?run={run['id']}&price=4")
+        for label, key in (("ETT", "ett"), ("Goodput", "goodput")):
+            expect(metric(page, label)).to_have_text(percent(run[key]))
+        expect(metric(page, "Money lost")).to_have_text(money(4 * run["lost_accelerator_hours"]))
 
-        before = page.locator(".tl-lines mark").first.inner_text()
-        timeline = page.get_by_test_id("stPlotlyChart").nth(2)
-        click_mark(page, timeline.locator(".js-fill").first)
-        expect(page.locator(".tl-lines mark").first).not_to_have_text(before)
-        expect(page.locator(".tl-lines mark").first).to_contain_text("iteration")
+    before = page.locator(".tl-lines mark").first.inner_text()
+    timeline = page.get_by_test_id("stPlotlyChart").nth(2)
+    click_mark(page, timeline.locator(".js-fill").first)
+    expect(page.locator(".tl-lines mark").first).not_to_have_text(before)
+    expect(page.locator(".tl-lines mark").first).to_contain_text("iteration")
 
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Download every entry as CSV").click()
-        header, *rows = (line.split(",") for line in download.value.path().read_text().splitlines())
-        seconds = sum(float(row[header.index("seconds")]) for row in rows)
-        assert seconds == pytest.approx(runs[-1]["wall_s"], abs=1)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download every entry as CSV").click()
+    header, *rows = (line.split(",") for line in download.value.path().read_text().splitlines())
+    seconds = sum(float(row[header.index("seconds")]) for row in rows)
+    assert seconds == pytest.approx(runs[-1]["wall_s"], abs=1)
 
 
-def drawn(page, title):
-    expect(page.locator("h1").first).to_have_text(title)
-    settle(page)
-    expect(page.get_by_test_id("stAlertContentError")).to_have_count(0)
+def test_every_page_opens_from_a_cold_link_with_nothing_imported(page, url):
+    for name, title in reversed(TITLES.items()):
+        visit(page, f"{url}/{'' if name == 'runs' else name}")
+        drawn(page, title)
 
 
-def test_every_page_opens_from_a_cold_link_with_nothing_imported(page, tmp_path):
-    with serving(tmp_path) as url:
-        for name, title in reversed(TITLES.items()):
-            visit(page, f"{url}/{'' if name == 'runs' else name}")
-            drawn(page, title)
-
-
-def test_the_demo_by_keyboard_through_the_menu_and_back(page, tmp_path):
-    with serving(tmp_path) as url:
-        visit(page, url)
-        page.get_by_role("button", name="Load the demo").press("Enter")
-        expect(page.get_by_text("1 synthetic run lost")).to_be_visible()
-        for name in [*list(TITLES)[1:], "layout", "fabric", "strategies"]:
-            page.get_by_test_id("stSidebarNav").locator(f'a[href$="/{name}"]').press("Enter")
-            drawn(page, TITLES[name])
+def test_the_demo_by_keyboard_through_the_menu_and_back(page, url):
+    visit(page, url)
+    page.get_by_role("button", name="Load the demo").press("Enter")
+    expect(page.get_by_text("1 synthetic run lost")).to_be_visible()
+    for name in [*list(TITLES)[1:], "layout", "fabric", "strategies"]:
+        by_menu(page, name)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
-from tests.driving import ROOT, serving, settle, visit
+from tests.driving import TITLES, by_menu, serving, settle, visit
 from tests.share.sample import SECRET, SERVE, imported, published, token
 from trainledger.reviews import drafting, drafts, publishing
 
@@ -63,7 +63,7 @@ def test_a_link_outlives_a_restart_and_new_logs_until_it_is_revoked(browser, pag
                 one.startswith(link)
                 for one in reader.evaluate("[...document.links].map(a => a.href)")
             )
-            for name in ("", *(path.stem for path in (ROOT / "pages").glob("[a-z]*.py"))):
+            for name in ("", *TITLES):
                 assert reader.goto(f"{url}/{name}").status == 401
 
             visit(page, f"{url}/reviews")
@@ -90,7 +90,7 @@ def hostile(text):
     return text.replace("synthetic-run", RUN).replace("off the bus.", f"off the bus. {LINE}")
 
 
-def test_hostile_names_stay_text_on_every_page_and_export(browser, tmp_path):
+def test_hostile_names_stay_text_on_every_page_and_export(browser, url, tmp_path):
     workspace = imported(tmp_path, edit=hostile)
     for attempt in workspace.analysis().runs[0].attempts[:2]:
         where = {"job_id": attempt.job_id, "time": attempt.last_work}
@@ -105,13 +105,12 @@ def test_hostile_names_stay_text_on_every_page_and_export(browser, tmp_path):
     shown = {
         "runs": [RUN],
         "run": [RUN],
-        "incidents": [SERVER, LINE],
         "servers": [SERVER],
         "reviews": [RUN],
     }
     requests = []
     # Without the policy that would block a request, so that the escaping is what is tested.
-    with serving(workspace.path) as url, browser.new_context(bypass_csp=True) as context:
+    with browser.new_context(bypass_csp=True) as context:
         context.on("request", lambda request: requests.append(request.url))
         page = context.new_page()
 
@@ -120,10 +119,10 @@ def test_hostile_names_stay_text_on_every_page_and_export(browser, tmp_path):
             assert all(one in text for one in typed), page.url
             assert not page.locator('img[src="x"], a[href="x"], strong:text-is("b")').count()
 
-        for name in sorted(path.stem for path in (ROOT / "pages").glob("[a-z]*.py")):
-            visit(
-                page, f"{url}/{name}" + f"?incident={run.incidents[0].id}" * (name == "incidents")
-            )
+        visit(page, f"{url}/incidents?incident={run.incidents[0].id}")
+        check(SERVER, LINE)
+        for name in TITLES:
+            by_menu(page, name)
             check(*shown.get(name, ()))
             if name in ("failures", "servers", "fix", "strategies", "fabric", "layout"):
                 pin(page)

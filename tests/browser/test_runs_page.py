@@ -1,27 +1,20 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.driving import serving, settle, visit
+from tests.driving import settle, visit
 from trainledger.synthetic import AttemptScript, RunScript, play, write_slurm
 from trainledger.workspace import Workspace
 
 NAME = "synthetic-<b>x<b>![i](i.png)'=SUM("
 
 
-@pytest.fixture
-def served(tmp_path):
+def test_upload_follow_query_and_delete(page, url, tmp_path, cli):
     attempts = (AttemptScript(steps=70, cause="xid_79"), AttemptScript(steps=50))
     write_slurm(play(RunScript(attempts=attempts, name=NAME)), tmp_path / "logs")
-    with serving(tmp_path / "workspace") as url:
-        yield url
-
-
-def test_upload_follow_query_and_delete(page, served, tmp_path, cli):
     logs, requests = tmp_path / "logs", []
     page.on("request", lambda request: requests.append(request.url))
-    visit(page, served)
+    visit(page, url)
     expect(page.get_by_role("button", name="Load the demo")).to_be_visible()
 
     (notes := tmp_path / "notes.txt").write_text("![i](i.png) <b>milk</b>\n")
@@ -34,12 +27,12 @@ def test_upload_follow_query_and_delete(page, served, tmp_path, cli):
     totals = Workspace(tmp_path / "workspace").analysis().run().totals()
     expect(page.get_by_text(f"hours: ${totals.lost_hours * 2.5:,.2f}")).to_be_visible()
 
-    visit(page, f"{served}/sql?q=SELECT+name,+'%3DSUM(1)'+AS+f,+attempts+FROM+runs")
+    visit(page, f"{url}/sql?q=SELECT+name,+'%3DSUM(1)'+AS+f,+attempts+FROM+runs")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download CSV").click()
     assert download.value.path().read_text() == f"name,f,attempts\n{NAME},'=SUM(1),2\n"
 
-    visit(page, f"{served}/?tab=Imports")
+    visit(page, f"{url}/?tab=Imports")
     for left in (1, 0):
         page.get_by_role("button", name=re.compile("Delete$")).first.click()
         page.get_by_role("button", name="Delete the import").click()
@@ -47,4 +40,4 @@ def test_upload_follow_query_and_delete(page, served, tmp_path, cli):
         settle(page)
         assert len(Workspace(tmp_path / "workspace").imports()) == left
     expect(page.get_by_role("button", name="Load the demo")).to_be_visible()
-    assert not [url for url in requests if "i.png" in url or not url.startswith((served, "blob:"))]
+    assert not [one for one in requests if "i.png" in one or not one.startswith((url, "blob:"))]

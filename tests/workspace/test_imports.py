@@ -220,7 +220,7 @@ def test_a_bad_correction_is_refused(workspace, fields, message):
 def test_booked_ledgers_are_loaded_not_booked_again(workspace, logs, monkeypatch):
     workspace.import_paths([logs])
     booked = workspace.analysis().run()
-    monkeypatch.delattr(pipeline, "analyse")
+    monkeypatch.delattr(pipeline, "book")
     loaded = Workspace(workspace.path).analysis().run()
     assert loaded.entries.equals(booked.entries)
     assert loaded.steps.equals(booked.steps)

@@ -167,8 +167,8 @@ def premises(plan: Plan, run: str | None = None) -> list[str]:
         f"The software overlaps {hidden} traffic, and attention is "
         f"{'fused' if job.fused else 'not fused'}.",
         f"A failure comes every {duration(1 / rate if rate else None)}, rollbacks aside, scaled "
-        f"from {origin}. Checkpoints of {byte_size(checkpoint_bytes(job))} go to a store that takes "
-        f"{job.storage_gb_s:,g} GB/s, at the best interval.",
+        f"from {origin}. Checkpoints of {byte_size(checkpoint_bytes(job))} go to a store that "
+        f"takes {job.storage_gb_s:,g} GB/s, at the best interval.",
         f"The price {price}. A fault takes a {device.failure_domain}, so on average "
         f"{plan.spares:,.1f} more devices are out for repair and paid for. Energy is at full power "
         f"with a PUE of {job.pue:g}.",

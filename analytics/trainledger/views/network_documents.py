@@ -6,12 +6,8 @@ from typing import Any
 
 from trainledger.views.network import Completions
 from trainledger.whatif.fabric import designs, optical
-from trainledger.whatif.fabric.completion import Completion
 from trainledger.whatif.fabric.outlook import Outlook
 from trainledger.whatif.fabric.scenario import Scenario, Transport
-
-Rows = list[dict[str, str]]
-Completions = Mapping[Transport, Completion]
 
 
 def transports_document(results: Completions) -> dict[str, Any]:
