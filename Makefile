@@ -23,8 +23,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q analytics pages
 	touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q analytics pages
 	touch $@

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.driving import visit
+from tests.driving import by_menu, visit
 from trainledger.synthetic import AttemptScript, RunScript, play, server_names, write_slurm
 from trainledger.views.strategy_words import verdict
 from trainledger.whatif.strategies import compare, fit_scenario
@@ -21,8 +21,11 @@ def test_from_a_preset_to_a_runs_verdict_and_levers(page, url, tmp_path):
     script = RunScript(attempts=(*failing, AttemptScript(steps=90)), servers=server_names(64))
     workspace.import_paths(write_slurm(play(script), tmp_path / "logs"))
     found = compare(fit_scenario(workspace.analysis().run()).scenario, INTERACTIVE)
-    visit(page, f"{url}/strategies")
+    by_menu(page, "reviews")
+    by_menu(page, "strategies")
     expect(page.get_by_text(verdict(found))).to_be_visible()
 
-    visit(page, f"{url}/fix?target=70")
+    by_menu(page, "fix")
+    page.get_by_role("spinbutton", name="Target ETT").fill("70")
+    page.keyboard.press("Enter")
     expect(page.get_by_text("The cheapest set for 70.0%")).to_be_visible()

@@ -29,3 +29,8 @@ def test_protection_pays_sooner_where_a_stop_costs_more():
     price = (dual.cost_usd - single.cost_usd) / hours / 2
     assert "switch pays for itself in 2.0 years" in network.payback_sentence(scenario, built, price)
     assert "switch does not pay" in network.payback_sentence(scenario, built, price / 6)
+
+
+def test_an_impossible_cluster_is_explained(opened):
+    app = opened("fabric", **{"fabric.accelerators": "2049"})
+    assert "do not fill hosts of 8" in app.error[0].value
