@@ -27,7 +27,8 @@ factor = strategy_start.size_factor(begun)
 opening = st.container()
 typed = strategy_inputs.typed_over(begun)
 if "job.accelerators" in typed and not begun.sized:
-    opening.error("To try another size, first give the accelerators that this run had, above.")
+    remedy = "give the accelerators that this run had, above" if run else "import the jobs’ sizes"
+    opening.error(f"To try another size, first {remedy}.")
     st.stop()
 if factor > 1:
     typed.setdefault("job.accelerators", str(factor * begun.scenario.job.accelerators))

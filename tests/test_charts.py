@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.ledger.building import Log
 from trainledger import pipeline
 from trainledger.reviews.drawings import drawing
 from trainledger.synthetic import AttemptScript, RunScript, Spike, play, write_slurm
@@ -46,3 +47,12 @@ def test_a_spike_among_many_rolled_back_steps_is_drawn(run):
     line = next(trace for trace in health.curves(run).data if trace.name == "Rolled back")
     assert np.isfinite(line.y).sum() < lost.height
     assert np.nanmax(line.y) == pytest.approx(lost["loss"].max())
+
+
+def test_attempts_that_a_deep_rollback_discards_are_never_drawn_as_kept():
+    log = Log()
+    for n in range(99):
+        log.launch(resume=20 * n).steps(20).save().end().wait(30 + n * 37 % 60)
+    run = pipeline.analyze([log.launch(resume=200).steps(20).save().reading()]).run()
+    highest = {trace.name: np.nanmax(trace.y) for trace in progress.progress(run).data}
+    assert (highest["Kept"], highest["Rolled back"]) == (220, 1980)

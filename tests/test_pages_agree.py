@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.driving import TITLES
 from trainledger.synthetic.demo import write_demo
 from trainledger.units import HOUR, duration
 from trainledger.whatif.strategies import fit_scenario, simulate
@@ -20,10 +21,18 @@ def mtbf(cli):
     return duration(json.loads(cli("fit", "--json")[1])["failures"]["mtbf_h"] * HOUR)
 
 
-def test_strategies_account_for_the_mtbf_of_failure_models(cli, opened, demo):
+@pytest.mark.parametrize("name", TITLES)
+def test_a_page_answers_with_nothing_imported(opened, name):
+    app = opened(name)
+    assert app.title[0].value == TITLES[name] and app.get("html") and not app.error
+
+
+def test_every_page_opens_on_the_demo_and_strategies_account_for_the_mtbf(cli, opened, demo):
     cli("import", demo)
-    assert f"fails every {mtbf(cli)}" in said(opened("failures"))
-    assert f"or every {mtbf(cli)} counting rollbacks" in said(opened("strategies"))
+    pages = {name: opened(name) for name in TITLES}
+    assert not [name for name, app in pages.items() if app.error]
+    assert f"fails every {mtbf(cli)}" in said(pages["failures"])
+    assert f"or every {mtbf(cli)} counting rollbacks" in said(pages["strategies"])
 
 
 def test_a_schedulers_export_alone_feeds_strategies_and_names_no_server(cli, opened, shared):

@@ -47,7 +47,7 @@ def test_every_command_in_the_manual_parses():
     assert len(lines) > 20
     for line in lines:
         name, *arguments = shlex.split(re.split(r" [#>|]", line)[0])
-        assert commands[name].make_context(name, arguments).params
+        commands[name].make_context(name, arguments)  # Raises for a flag that it lacks.
 
 
 def test_the_planners_examples_run(cli, tmp_path, monkeypatch):

@@ -255,7 +255,7 @@ class Anomaly:
 
 @dataclass(frozen=True, kw_only=True)
 class Totals:
-    """FlatObjects added up. A ratio is None when no time is covered."""
+    """Entries added up. A ratio is None when no time is covered."""
 
     seconds: Mapping[str, float]
     phases: Mapping[str, float]

@@ -16,7 +16,7 @@ UNPACKED_FREE_BYTES = 256 * _MB
 """Unpacked size up to which any ratio is accepted."""
 
 ARCHIVE_MEMBERS = 200_000
-"""FlatObjects in one archive, those of the archives inside it included."""
+"""Entries in one archive, those of the archives inside it included."""
 
 ARCHIVE_DEPTH = 8
 """Layers of archive and compression around a file."""

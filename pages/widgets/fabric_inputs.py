@@ -161,8 +161,9 @@ def at_its_size(scenario: Scenario, typed: Mapping[str, Any], run: Run) -> Scena
     size = scenario.fabric.accelerators
     if size == run.accelerators or "goodput" in typed.get("job", {}):
         return scenario
-    failures = fit_of(context.version(), run.id).scenario
-    goodput = goodput_at(size, scenario.job.goodput, failures)
+    if not (fitted := fit_of(context.version(), run.id)).sized:
+        return scenario
+    goodput = goodput_at(size, scenario.job.goodput, fitted.scenario)
     return replace(scenario, job=replace(scenario.job, goodput=goodput))
 
 

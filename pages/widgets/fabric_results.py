@@ -45,6 +45,8 @@ def two_by_two(scenario: Scenario, run: Run | None) -> None:
     if not (counts := island_counts(scenario)):
         st.info("This job has too few hosts to divide into islands.")
         return
+    if run and not fit_of(context.version(), run.id).sized:
+        run = None  # Its failures cannot be scaled to this cluster.
     picture = st.container()
     usual = min(counts, key=lambda count: abs(count - 8))
     islands = st.selectbox(

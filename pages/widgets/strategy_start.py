@@ -99,7 +99,7 @@ def start(run: Run | None) -> Start | None:
         upload = st.file_uploader("A scenario, as for `trainledger simulate`", max_upload_size=1)
         return Start(config.loads(Scenario, upload.getvalue(), upload.name)) if upload else None
     if source == RECORDS and records:
-        return Start(records.scenario, records.basis, records.notes)
+        return Start(records.scenario, records.basis, records.notes, sized=records.sized)
     if source == PRESET or run is None:
         names = sorted(presets.preset_names(), key=lambda name: name != "llama-3")
         name = row.selectbox(

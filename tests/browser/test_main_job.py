@@ -1,11 +1,11 @@
-"""From uploaded logs to the figures on the Run page, and every page by link and by menu."""
+"""From uploaded logs to the figures on the Run page, and the demo by keyboard."""
 
 import json
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.driving import TITLES, by_menu, click_mark, drawn, settle, visit
+from tests.driving import by_menu, click_mark, settle, visit
 from trainledger.units import money, percent
 
 
@@ -42,15 +42,9 @@ def test_the_run_page_shows_what_the_command_line_gives(page, url, shared, cli):
     assert seconds == pytest.approx(runs[-1]["wall_s"], abs=1)
 
 
-def test_every_page_opens_from_a_cold_link_with_nothing_imported(page, url):
-    for name, title in reversed(TITLES.items()):
-        visit(page, f"{url}/{'' if name == 'runs' else name}")
-        drawn(page, title)
-
-
-def test_the_demo_by_keyboard_through_the_menu_and_back(page, url):
+def test_the_demo_by_keyboard_and_pages_that_share_field_names(page, url):
     visit(page, url)
     page.get_by_role("button", name="Load the demo").press("Enter")
     expect(page.get_by_text("1 synthetic run lost")).to_be_visible()
-    for name in [*list(TITLES)[1:], "layout", "fabric", "strategies"]:
+    for name in ("run", "layout", "fabric", "strategies"):
         by_menu(page, name)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
-from tests.driving import TITLES, by_menu, serving, settle, visit
+from tests.driving import TITLES, drawn, serving, settle, visit
 from tests.share.sample import SECRET, SERVE, imported, published, token
 from trainledger.reviews import drafting, drafts, publishing
 
@@ -90,7 +90,7 @@ def hostile(text):
     return text.replace("synthetic-run", RUN).replace("off the bus.", f"off the bus. {LINE}")
 
 
-def test_hostile_names_stay_text_on_every_page_and_export(browser, url, tmp_path):
+def test_every_page_opens_from_a_cold_link_and_hostile_names_stay_text(browser, url, tmp_path):
     workspace = imported(tmp_path, edit=hostile)
     for attempt in workspace.analysis().runs[0].attempts[:2]:
         where = {"job_id": attempt.job_id, "time": attempt.last_work}
@@ -105,6 +105,7 @@ def test_hostile_names_stay_text_on_every_page_and_export(browser, url, tmp_path
     shown = {
         "runs": [RUN],
         "run": [RUN],
+        "incidents": [SERVER, LINE],
         "servers": [SERVER],
         "reviews": [RUN],
     }
@@ -119,10 +120,10 @@ def test_hostile_names_stay_text_on_every_page_and_export(browser, url, tmp_path
             assert all(one in text for one in typed), page.url
             assert not page.locator('img[src="x"], a[href="x"], strong:text-is("b")').count()
 
-        visit(page, f"{url}/incidents?incident={run.incidents[0].id}")
-        check(SERVER, LINE)
-        for name in TITLES:
-            by_menu(page, name)
+        links = {"runs": "", "incidents": f"incidents?incident={run.incidents[0].id}"}
+        for name, title in TITLES.items():
+            visit(page, f"{url}/{links.get(name, name)}")
+            drawn(page, title)
             check(*shown.get(name, ()))
             if name in ("failures", "servers", "fix", "strategies", "fabric", "layout"):
                 pin(page)

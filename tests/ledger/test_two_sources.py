@@ -113,6 +113,18 @@ def test_a_scripts_start_without_a_zone_shows_the_hosts_clock(booked, zone, hang
     assert spent(run) == CLEAN | {"startup": 70, "detect": 5 + hang}
 
 
+@pytest.mark.parametrize(
+    ("before", "account"),
+    [
+        ([f"Job started at {at(-3 * HOUR - 10)}", "copying data"], "startup"),
+        ([f"Job started at {at(-3 * HOUR - 10)}", f"Job started at {at(-10)}"], "wait"),
+    ],
+)
+def test_a_trainer_that_starts_hours_late_shows_no_zone(booked, before, account):
+    run, _ = booked({"slurm-7.out": [*before, *training(), kill(465)]})
+    assert spent(run)["detect"] == 5 and spent(run)[account] >= 3 * HOUR
+
+
 def test_a_kill_in_a_zone_behind_the_trainers(booked):
     run, _ = booked({"slurm-7.out": [*training(), kill(465 - 8 * HOUR)]})
     assert (spent(run), run.attempts[0].ending) == (CLEAN, "time_limit")

@@ -5,6 +5,7 @@ import json
 import pytest
 from pytest import approx
 
+from tests.ledger.building import Log
 from trainledger import pipeline
 from trainledger.records import ReadOptions
 from trainledger.synthetic import AttemptScript, RunScript, play, write_trainer_logs
@@ -102,3 +103,22 @@ def test_bad_input_is_named(cli, arguments, message):
     status, out, err = cli("simulate", *arguments)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_an_export_without_sizes_gives_none_until_a_file_does(cli, tmp_path):
+    rows = (f"{d}|a|NODE_FAIL|2026-03-0{d}T01:00:00|2026-03-0{d}T1{d}:00:00" for d in range(2, 9))
+    (export := tmp_path / "sacct.txt").write_text(
+        "JobID|JobName|State|Start|End\n" + "\n".join(rows)
+    )
+    assert json.loads(cli("simulate", "--from", export, "--json")[1])["accelerators"] is None
+    status, _, error = cli("simulate", "--from", export, "--sweep")
+    assert status == 2 and "needs the job's size" in error
+    (size := tmp_path / "size.toml").write_text("[job]\naccelerators = 16384\n")
+    assert json.loads(cli("simulate", size, "--from", export, "--json")[1])["accelerators"] == 16384
+
+
+def test_a_run_whose_only_failure_is_a_deep_rollback_is_not_said_to_have_none():
+    log = Log().launch().steps(30).save().steps(20).save().steps(20).end().wait(60)
+    run = pipeline.analyze([log.launch(resume=30).steps(300).save().reading()]).run()
+    assert len(run.failures) == 1
+    assert "no failure but rollbacks" in fit_scenario(run).hedge

@@ -1,6 +1,7 @@
 """From the arguments of `simulate` to a scenario."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def fitted(
     key: str | None,
     window: Window,
     replay: bool,
-) -> tuple[Scenario, list[str]]:
+) -> fitting.Fitted:
     """From the logs, else the workspace."""
     analysis = inputs.load(logs, reading, workspace, key)
     if not logs and not analysis.sources:
@@ -57,7 +58,7 @@ def fitted(
         )
     if not analysis.runs and not replay:
         fit = fitting.fit_files(analysis, window)
-        return fit.scenario, [*analysis.warnings, *fit.notes]
+        return replace(fit, notes=(*analysis.warnings, *fit.notes))
     run = analysis.run()
     fit = fitting.fit_scenario(run, window)
     notes = [*analysis.warnings, *fit.notes]
@@ -65,7 +66,8 @@ def fitted(
         notes.append(f"Fitted to the latest run, {run.name} ({run.id}). --run chooses another.")
     if replay and any(window):
         raise InputError("--replay takes the run's last 30 days. Leave out --since and --until.")
-    return history.replay(run, fit.scenario)[0] if replay else fit.scenario, notes
+    scenario = history.replay(run, fit.scenario)[0] if replay else fit.scenario
+    return replace(fit, scenario=scenario, notes=tuple(notes))
 
 
 def with_flags(scenario: Scenario, flags: Mapping[str, Any]) -> Scenario:

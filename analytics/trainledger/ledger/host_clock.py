@@ -77,9 +77,12 @@ def _move_scripts(files: Sequence[Stamped], notes: list[str]) -> dict[Stamped, f
         for line, time in dict(
             zip(file.line[rows].tolist(), file.settled[rows], strict=True)
         ).items():
-            if (at := lines.searchsorted(line)) == lines.size:
-                continue
+            at = lines.searchsorted(line)
+            if at == lines.size or ((line < starts) & (starts < lines[at])).any():
+                continue  # The trainer never spoke after this start.
             if offset := _offset_after_script(times[at] - time):
+                if offset > 0 and _killed_after_its_work(file, files):
+                    continue  # The host's clock is not behind, so the script did take that long.
                 file.move_line(line, offset)
                 ahead[file] = -offset
             elif -_SKEW_S <= times[at] - time < 15 * MINUTE:
@@ -91,6 +94,18 @@ def _move_scripts(files: Sequence[Stamped], notes: list[str]) -> dict[Stamped, f
             "trainer's."
         )
     return ahead
+
+
+def _killed_after_its_work(file: Stamped, files: Sequence[Stamped]) -> bool:
+    """Whether Slurm stamped a kill of this job no earlier than the trainer's line before it."""
+    (lines, times), keys = _trainers_stamps(file), set(_job_keys(file))
+    for other in files:
+        kills = other.by_scheduler & (other.clock == LOCAL)
+        if kills.any() and keys.intersection(_job_keys(other)):
+            before = lines.searchsorted(other.line[kills]) - 1 if other is file else -1
+            if (other.settled[kills] >= times[before] - _SKEW_S).any():
+                return True
+    return False
 
 
 @dataclass(kw_only=True)
@@ -128,6 +143,8 @@ def move_hosts_lines(files: Sequence[Stamped], notes: list[str]) -> Doubts:
         kills.sort(key=lambda kill: kill.time)
         times = np.array([kill.time for kill in kills])
         for kill in kills if any(kill.offset for kill in kills) else ():
+            if kill.certain and not kill.ahead_s:
+                continue  # Its own job shows that the clocks agree.
             low, high = times.searchsorted([kill.time - _SAME_SEASON_S, kill.time + _SAME_SEASON_S])
             near = kills[low:high]
             if offset := min(near, key=lambda one: one.ahead_s).offset:

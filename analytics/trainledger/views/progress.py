@@ -81,7 +81,10 @@ def _points(run: Run, since: float, until: float) -> pl.DataFrame:
 
 
 def _joined(points: pl.DataFrame) -> pl.DataFrame:
-    """Makes one attempt of those that only a lesser restart parts. No point is dropped."""
+    """Makes one attempt of those that only a lesser restart parts. No point is dropped.
+
+    An attempt of which nothing is kept joins only its like, and is never drawn as kept.
+    """
     points = points.sort("lane", "attempt", maintain_order=True)
 
     def jump(name: str) -> pl.Expr:
@@ -89,10 +92,12 @@ def _joined(points: pl.DataFrame) -> pl.DataFrame:
 
     restart = pl.when(pl.col("attempt").diff() != 0).then(jump("x") + jump("step"))
     apart = restart.rank("ordinal", descending=True) <= _APART
-    opens = apart.fill_null(False) | pl.col("lane").is_first_distinct()
+    points = points.with_columns(counts=pl.col("kept").any().over("attempt"))
+    turns = pl.col("counts").ne_missing(pl.col("counts").shift())
+    opens = apart.fill_null(False) | pl.col("lane").is_first_distinct() | turns
     ends_its_stretch = pl.col("attempt") == pl.col("attempt").last().over("stretch")
     return points.with_columns(stretch=opens.cum_sum()).with_columns(
-        kept=pl.col("kept") | ~ends_its_stretch, attempt="stretch"
+        kept=pl.col("kept") | (pl.col("counts") & ~ends_its_stretch), attempt="stretch"
     )
 
 

@@ -78,15 +78,17 @@ def command(
         raise InputError("--dask runs sweeps. Add --sweep.")
     if logs or narrowed or not (preset or file or mtbf):
         reading = inputs.read_options(timezone, date_order, cluster, host, profile)
-        scenario, notes = scenarios.fitted(logs, reading, workspace, run, window, replay)
+        fit = scenarios.fitted(logs, reading, workspace, run, window, replay)
+        scenario, notes, sized = fit.scenario, list(fit.notes), fit.sized
     else:
+        sized = True
         scenario, notes = strategies.preset(preset) if preset else strategies.Scenario(), []
         notes += [strategies.presets.preset_note(preset)] if preset else []
         notes += [] if preset or file else [scenarios.DEFAULTS]
-    sized = fitting.NO_SIZE not in notes
     if file:
-        size, scenario = scenario.job.accelerators, config.load(strategies.Scenario, file, scenario)
-        if not sized and (sized := scenario.job.accelerators != size):
+        content = config.read(file)
+        scenario = config.loads(strategies.Scenario, content, str(file), scenario)
+        if not sized and (sized := "accelerators" in config.parse(content).get("job", {})):
             notes.remove(fitting.NO_SIZE)
     flags = {
         "--mtbf": mtbf,
@@ -100,9 +102,16 @@ def command(
     }
     scenario = scenarios.with_flags(scenario, flags)
     if template:
+        if not sized:
+            output.say("# The logs do not give the size: job.accelerators is a stand-in to change.")
         output.say(config.dumps(scenario))
         output.warn(notes)
         return
+    if sweep and not sized:
+        raise InputError(
+            "--sweep needs the job's size, which the logs do not give. Add the scheduler's export, "
+            "or a scenario file that sets job.accelerators."
+        )
     found, other = comparison.compare(scenario), comparison.other_reading(scenario)
     if islands is not None and found.refused:
         raise InputError(found.refused["islands"].replace("islands.count", "--islands"))

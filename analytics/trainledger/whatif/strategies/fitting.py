@@ -44,10 +44,8 @@ class Fitted:
     outages: Sequence[Outage] = ()
     hedge: str = ""
     """Opens any answer drawn from a fit that says little about the run."""
-
-    @property
-    def sized(self) -> bool:
-        return NO_SIZE not in self.notes
+    sized: bool = True
+    """If not, the scenario's size is a stand-in, and nothing that rests on it may be shown."""
 
 
 def _failures(fit: FailureFit, apart: Sequence[Outage] = ()) -> dict[str, Any]:
@@ -162,12 +160,13 @@ def fit_scenario(run: Run, window: Window = (None, None), size: int | None = Non
     if size and "job.accelerators" not in measured:
         assumed["job.accelerators"] = size
     if "failures.mtbf_s" not in inferred:
-        hedge = "This run had no failure, so at an assumed rate: "
+        none = "failure but rollbacks" if fit.events else "failure"
+        hedge = f"This run had no {none}, so at an assumed rate: "
         servers, usual = fit.nodes or Scenario().changed(assumed).servers, Scenario().failures
         assumed["failures.mtbf_s"] = max(_META_MTBF_PER_SERVER_S / servers, record.running_s)
         assumed["failures.seen"] = {c: rate * usual.mtbf_s for c, rate in usual.rates.items()}
         notes.append(
-            f"No failure was seen in {duration(record.running_s)} of running, so the MTBF of "
+            f"No {none} was seen in {duration(record.running_s)} of running, so the MTBF of "
             f"{duration(assumed['failures.mtbf_s'])} is assumed: Meta's 6.5 failures per 1,000 "
             "node-days, or that running time if it is longer. It is taken to be as sure as one "
             "failure would make it."
@@ -176,7 +175,7 @@ def fit_scenario(run: Run, window: Window = (None, None), size: int | None = Non
         notes += _few(fit)
     if "restart.wait_s" not in measured:
         notes.append("The logs show no whole restart, so restart times are assumed.")
-    if "job.accelerators" not in measured | assumed:
+    if not (sized := "job.accelerators" in measured | assumed):
         notes.insert(0, NO_SIZE)
     if not run.from_logs:
         typed = next((one.checkpoint_interval_s for one in run.corrections), None)
@@ -221,7 +220,9 @@ def fit_scenario(run: Run, window: Window = (None, None), size: int | None = Non
             f"{percent(actual)} that this run measured. It is too short or too uneven to fit well, "
             "so treat what is simulated from it as rough.",
         )
-    return Fitted(scenario=scenario, basis=basis, notes=tuple(notes), outages=found, hedge=hedge)
+    return Fitted(
+        scenario=scenario, basis=basis, notes=tuple(notes), outages=found, hedge=hedge, sized=sized
+    )
 
 
 def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
@@ -239,8 +240,10 @@ def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
         known["restart.wait_s"] = waits.mean_s
     size = {"job.accelerators": fit.nodes * 8} if fit.nodes else {}
     note = f"Failures are fitted to {record.description} Steps and checkpoints are assumed."
+    sized = "job.accelerators" in size | known
     return Fitted(
         scenario=Scenario().changed(size | known),
         basis=dict.fromkeys(known, "inferred"),
-        notes=(note, *_few(fit), *fit.notes),
+        notes=(*[NO_SIZE] * (not sized), note, *_few(fit), *fit.notes),
+        sized=sized,
     )
