@@ -117,7 +117,14 @@ def test_a_scripts_start_without_a_zone_shows_the_hosts_clock(booked, zone, hang
     ("before", "account"),
     [
         ([f"Job started at {at(-3 * HOUR - 10)}", "copying data"], "startup"),
-        ([f"Job started at {at(-3 * HOUR - 10)}", f"Job started at {at(-10)}"], "wait"),
+        (
+            [
+                f"Job started at {at(-3 * HOUR - 60)}",
+                "srun: error: Node failure on n1",
+                f"Job started at {at(-10)}",
+            ],
+            "wait",
+        ),
     ],
 )
 def test_a_trainer_that_starts_hours_late_shows_no_zone(booked, before, account):

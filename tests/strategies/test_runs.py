@@ -118,7 +118,12 @@ def test_an_export_without_sizes_gives_none_until_a_file_does(cli, tmp_path):
 
 
 def test_a_run_whose_only_failure_is_a_deep_rollback_is_not_said_to_have_none():
-    log = Log().launch().steps(30).save().steps(20).save().steps(20).end().wait(60)
-    run = pipeline.analyze([log.launch(resume=30).steps(300).save().reading()]).run()
+    log = Log().launch()
+    for _ in range(6):
+        log.steps(20).save()
+    log.steps(5).end().wait(60).launch(resume=20)
+    for _ in range(10):
+        log.steps(20).save()
+    run = pipeline.analyze([log.reading()]).run()
     assert len(run.failures) == 1
     assert "no failure but rollbacks" in fit_scenario(run).hedge

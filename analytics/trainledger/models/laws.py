@@ -225,20 +225,29 @@ def fit_law(name: str, sample: Sample, tolerance: float = 1e-6) -> Law | None:
 
 
 def refit(near: Law, sample: Sample, tolerance: float) -> Law | None:
-    """`fit_law` for a sample like the one that gave `near`, whose covariance the result keeps.
+    """The shape and scale for a sample like the one that gave `near`; the rest may be `near`'s.
 
-    Newton's method with that covariance takes a few steps. If it strays, the full fit takes over.
+    Where there is no equation to solve, Newton's method with that covariance takes a few steps.
+    If it strays, the full fit takes over.
     """
-    if near.name in ("lognormal", "gamma") and sample.events:
-        loss, point = _loss(near.name, sample), np.log([near.shape, near.scale])
-        with np.errstate(over="ignore", invalid="ignore"):
-            for _ in range(_NEWTON_STEPS):
-                here = loss(point)
-                slope = np.array([loss(point + step) - here for step in 1e-6 * np.eye(2)]) / 1e-6
-                point = point - (move := near.covariance @ slope)
-                if not abs(move).max() < 1:
-                    break
-                if abs(move).max() < tolerance:
-                    shape, scale = map(float, np.exp(point))
-                    return replace(near, shape=shape, scale=scale, log_likelihood=-here)
+    if not sample.events:
+        return None
+
+    def at(point: Floats) -> Law:
+        shape, scale = map(float, np.exp(point))
+        return replace(near, shape=shape, scale=scale)
+
+    if near.name in ("exponential", "weibull"):
+        solved = _weibull(sample, 1.0 if near.name == "exponential" else None)
+        return None if solved is None else at(solved)
+    loss, point = _loss(near.name, sample), np.log([near.shape, near.scale])
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(_NEWTON_STEPS):
+            here = loss(point)
+            slope = np.array([loss(point + step) - here for step in 1e-6 * np.eye(2)]) / 1e-6
+            point = point - (move := near.covariance @ slope)
+            if not abs(move).max() < 1:
+                break
+            if abs(move).max() < tolerance:
+                return at(point)
     return fit_law(near.name, sample, tolerance)

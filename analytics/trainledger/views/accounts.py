@@ -29,7 +29,7 @@ def _bars(
         height=50 + 30 * len(names),
         barmode="stack",
         showlegend=False,
-        margin={"t": 5, "b": 5},
+        margin={"t": 5, "b": 5, "l": theme.ROW_LABELS_PX},
         xaxis={"visible": False, "range": [0, 1.75 * max(totals.values()) / whole]},
         yaxis={"autorange": "reversed", "showgrid": False, "ticksuffix": "  "},
     )

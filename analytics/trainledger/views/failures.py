@@ -133,7 +133,7 @@ def survival_figure(lifetimes: Lifetimes, lasting: str, share: str) -> go.Figure
     kept = np.unique(np.linspace(0, len(curve.times) - 1, _POINTS).astype(int))
     top = curve.quantile(0.99) or float(np.exp(lifetimes.sample.logs.max()))
     times = np.r_[0, curve.times[kept], max(top, curve.times[-1])] / unit
-    figure = theme.figure(360)
+    figure = theme.figure(360, margin=theme.AXES | {"t": 65})
     low, high = curve.band()
     low, high = (np.where(curve.survival > 0, edge, 0) for edge in (low, high))
     quiet = {"mode": "lines", "line": {"width": 0, "shape": "hv"}, "showlegend": False}
@@ -155,7 +155,7 @@ def hazard_figure(lifetimes: Lifetimes) -> go.Figure:
     unit, unit_name = time_unit(float(np.median(kaplan_meier(lifetimes.sample).times)))
     middle = ((bands["start"] + bands["end"]) / 2).to_numpy()
     scaled = bands.select("hazard", "low", "high") * unit
-    figure = theme.figure(360)
+    figure = theme.figure(360, margin=theme.AXES | {"t": 65})
     _add_laws(figure, lifetimes, "hazard", np.geomspace(middle[0] / 2, middle[-1] * 2, 100), unit)
     figure.add_scatter(
         x=middle / unit,

@@ -23,6 +23,7 @@ def accounts(books: Mapping[str, Totals]) -> go.Figure:
     """A bar for each set of books, as shares of the time that is covered."""
     figure = theme.figure(
         height=80 + 42 * len(books),
+        margin={"l": theme.ROW_LABELS_PX, "t": 45, "b": 35},
         barmode="stack",
         xaxis={"tickformat": ".0%", "range": [0, 1]},
         yaxis={"autorange": "reversed", "ticksuffix": "  "},
@@ -74,6 +75,7 @@ def lanes(timelines: Mapping[Strategy, pl.DataFrame], islands: int) -> go.Figure
     )  # fmt: skip
     figure = theme.figure(
         height=min(700, 100 + 28 * len(names)),
+        margin=theme.AXES | {"l": theme.ROW_LABELS_PX},
         hovermode="closest",
         xaxis={"title": unit_name, "range": [0, end / unit], "showgrid": False},
         yaxis={

@@ -32,6 +32,9 @@ PHASE_COLOURS = {
 BASIS_PATTERNS = {"measured": "", "inferred": "/", "assumed": "x"}
 """Plotly `marker.pattern.shape` for each basis."""
 
+AXES, ROW_LABELS_PX = {"l": 85, "b": 70, "t": 45, "r": 15}, 115
+"""Margins that hold titled axes, or accounts' names. Plotly draws twice if it must widen one."""
+
 
 def label(key: str) -> str:
     """`lost_progress` as `Lost progress`."""

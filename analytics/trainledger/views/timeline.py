@@ -39,7 +39,7 @@ def timeline(
         hovermode="closest",
         hoverdistance=15,
         showlegend=bool(run.lanes),
-        margin={"t": 30 if run.lanes else 10},
+        margin={"t": 30 if run.lanes else 10, "l": theme.ROW_LABELS_PX, "b": theme.AXES["b"]},
         xaxis=axis,
         yaxis={
             "tickvals": list(range(len(rows))),
