@@ -30,7 +30,7 @@ def wait() -> None:
 
 def _load() -> None:
     try:
-        for name in ("pandas", "pyarrow"):
+        for name in ("pandas", "pyarrow", "duckdb"):
             importlib.import_module(name)
         for package in (widgets, views):
             for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
