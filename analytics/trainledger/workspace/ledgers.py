@@ -10,6 +10,7 @@ import io
 import pickle
 import zlib
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ class _Packer(pickle.Pickler):
         self._rows: dict[str, int] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Enum):  # Early Python 3.11 would use `getattr`, which is not admitted.
+            return type(value), (value.value,)
         if not isinstance(value, pl.DataFrame):
             return NotImplemented
         schema = str(value.schema)
