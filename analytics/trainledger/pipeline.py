@@ -65,9 +65,9 @@ def conclude(booked: Booked, corrections: Sequence[Correction]) -> Analysis:
 
 
 def _with_corrections(run: Run, corrections: Sequence[Correction]) -> Run:
-    chain = [one for one in run.corrections if one.kind == "chain"]
+    """Adds those that are anchored in it. The ledger lists only the chain that made a run."""
     own = [one for one, _ in located(run.attempts, run.cluster, corrections)]
-    return replace(run, corrections=(*chain, *own))
+    return replace(run, corrections=(*run.corrections, *own))
 
 
 def _canonical(records: pl.DataFrame) -> pl.DataFrame:

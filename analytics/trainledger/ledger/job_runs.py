@@ -59,7 +59,7 @@ def book_jobs(
         queued_s=members[0].start - members[0].submit if members[0].submit else None,
         paused_s=paused_s,
         from_logs=False,
-        corrections=(chain, *(correction for correction, _ in own)),
+        corrections=(chain,),
         warnings=tuple(notes),
     )
 

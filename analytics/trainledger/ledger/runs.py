@@ -73,7 +73,6 @@ def book_run(
             for slowdown in lane.slowness.slowdowns
         ),
         synthetic=name.startswith(SYNTHETIC_PREFIX),
-        corrections=tuple(correction for correction, _ in own),
     )
     return replace(run, warnings=tuple(caveats(run, lanes, unlogged)))
 
