@@ -11,6 +11,7 @@ from typing import Literal
 import polars as pl
 
 from trainledger.errors import InputError
+from trainledger.notices import Notice
 from trainledger.records import Ending, Source, schema
 from trainledger.units import HOUR
 
@@ -151,6 +152,45 @@ class Attempt:
     saves: tuple[Save, ...] = ()
     spans: tuple[Span, ...] = ()
 
+    def answers_to(self, anchor: str) -> bool:
+        """Whether an id or a correction that holds `anchor` is about this attempt."""
+        return anchor in self.anchors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """Why an attempt is in its run."""
+
+    attempt: int
+    earlier: int
+    """The attempt that it was joined to."""
+    rule: str
+    """The name of a rule in `ledger.linking.rules`, or `merged` for a person's correction."""
+    shared: str | None
+    """What the two have in common, such as a path, a name or a step."""
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """A likely but unproven join of a run to an earlier one. It changes no figure."""
+
+    attempt: int
+    other_run_id: str
+    other_attempt: int
+    rule: str
+    shared: str | None
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Trust:
+    """How far a run's goodput can be relied on."""
+
+    level: Literal["measured", "estimated", "unknown"]
+    reason: Notice
+    """Its remedy is the one thing that would improve the level most."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Correction:
@@ -174,6 +214,9 @@ class Correction:
     cluster: str | None
     job_id: str | None
     time: float
+    attempt: str | None = None
+    """An anchor of the attempt that is meant."""
+    other_attempt: str | None = None
     category: str | None = None
     cause: str | None = None
     node: str | None = None
@@ -370,7 +413,12 @@ class Run:
     """False for a chain of scheduler jobs, whose accounts are assumed."""
     synthetic: bool = False
     corrections: tuple[Correction, ...] = ()
+    trust: Trust
+    links: tuple[Link, ...] = ()
+    """One for each attempt but the first."""
+    offers: tuple[Offer, ...] = ()
     warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     @property
     def lanes(self) -> tuple[str, ...]:
@@ -424,7 +472,11 @@ class Analysis:
     """The `telemetry` records, likewise."""
     unmatched: tuple[Correction, ...] = ()
     """Corrections whose attempt is no longer in the logs."""
+    refused: Mapping[str, Notice] = field(default_factory=dict)
+    """By id, why a correction whose attempt is there cannot be applied."""
     warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    """Those of every file and every run, and any about the whole."""
 
     def run(self, key: str | None = None) -> Run:
         """The run with this id (also one it had before) or name; the latest if `key` is None."""
@@ -435,7 +487,7 @@ class Analysis:
         if same := [run for run in self.runs if run.id == key]:
             return same[0]
         for run in self.runs:
-            if any(key.removeprefix("r-") in attempt.anchors for attempt in run.attempts):
+            if any(attempt.answers_to(key.removeprefix("r-")) for attempt in run.attempts):
                 return run
         named = [run for run in self.runs if run.name == key]
         if len(named) == 1:
@@ -449,6 +501,6 @@ class Analysis:
         """The incident with this id (also one it had before), and its run."""
         for run in self.runs:
             for incident in run.incidents:
-                if key.removeprefix("i-") in run.attempts[incident.attempt].anchors:
+                if run.attempts[incident.attempt].answers_to(key.removeprefix("i-")):
                     return run, incident
         raise InputError(f"No incident has the id {key!r}. Its log may have been deleted.")

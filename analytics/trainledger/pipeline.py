@@ -51,6 +51,11 @@ def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Book
         servers=_canonical(logs.servers),
         telemetry=_canonical(logs.telemetry),
         warnings=tuple(dict.fromkeys(warnings)),
+        notices=(
+            *(notice for source in sources for notice in source.notices),
+            *logs.notices,
+            *(notice for run in explained.runs for notice in run.notices),
+        ),
     )
     return Booked(explained, rest)
 

@@ -13,6 +13,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from trainledger.notices import Notice
+
 
 class Clock(StrEnum):
     """How to take the times in a row. The ledger turns `LOCAL` and `YEARLESS` into `UTC`."""
@@ -85,7 +87,21 @@ class Setting(StrEnum):
     CHECKPOINT_DIR = "checkpoint_dir"
     """Where the run saves."""
     LOAD_DIR = "load_dir"
+    WORK_DIR = "work_dir"
+    """The experiment's own folder, for its logs and often its checkpoints."""
     RUN_NAME = "run_name"
+    JOB_NAME = "job_name"
+    """The scheduler's name for the job."""
+    MODEL = "model"
+    """The name of the model, or of the weights that it starts from."""
+    PARAMETERS = "parameters"
+    """The model's size, as the log spells it."""
+    OPTION = "option"
+    """`value` is `name=value` for a setting that tells experiments apart, such as `lr=0.001`."""
+    PURPOSE = "purpose"
+    """`inference`, for a job that loads weights and does not train them."""
+    SUBMITTED = "submitted"
+    """The event's time is when the job joined the queue."""
     LAST_STEP = "last_step"
     """The declared last step, numbered as the step lines are."""
     ACCELERATORS = "accelerators"
@@ -154,6 +170,8 @@ SCHEMAS: dict[str, pl.Schema] = {
             "at_start": pl.Boolean,
             # Seconds per step, as the trainer reports it.
             "duration_s": pl.Float64,
+            # True where that is the time of this step alone; else it is the mean since the last.
+            "sampled": pl.Boolean,
             # NaN and Inf as logged; null where absent or a pipeline rank's placeholder.
             "loss": pl.Float64,
             "grad_norm": pl.Float32,
@@ -322,6 +340,7 @@ class Source:
     """Its patterns or columns were guessed."""
     warnings: tuple[str, ...] = ()
     """Whole sentences, each naming the file."""
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

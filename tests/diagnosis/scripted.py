@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from trainledger.books import ENTRIES, RUN_STEPS, Attempt, Run
+from trainledger.books import ENTRIES, RUN_STEPS, Attempt, Run, Trust
 from trainledger.diagnosis.curves import Curves
 from trainledger.diagnosis.health import numeric_anomalies
+from trainledger.notices import notice
 from trainledger.pipeline import analyze_paths
 from trainledger.records import ReadOptions
 from trainledger.synthetic import (
@@ -212,6 +213,7 @@ def run_of(loss, grad_norm=None):
     steps = steps.with_columns(attempt=0, kept=True, warmup=False)
     steps = steps.with_columns(pl.lit(None).alias(c) for c in RUN_STEPS if c not in steps.columns)
     return Run(
+        trust=Trust("measured", notice("stamped_steps")),
         id="r-curve",
         name="synthetic-curve",
         cluster=None,

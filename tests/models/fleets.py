@@ -3,9 +3,10 @@
 import numpy as np
 import polars as pl
 
-from trainledger.books import FAULTS, PHASES, Analysis, Attempt, Incident, Run
+from trainledger.books import FAULTS, PHASES, Analysis, Attempt, Incident, Run, Trust
 from trainledger.models.exposure import record_of_runs
 from trainledger.models.failures import fit_failures
+from trainledger.notices import notice
 from trainledger.records import table
 from trainledger.units import DAY
 
@@ -97,6 +98,7 @@ def run_of(spells, nodes=8, restart_s=600.0):
         now += seconds + restart_s
     unknown = dict.fromkeys(("first_step", "last_step", "lost_steps", "unsaved_steps", "cluster"))
     return Run(
+        trust=Trust("measured", notice("stamped_steps")),
         id="r",
         name="synthetic",
         attempts=tuple(attempts),

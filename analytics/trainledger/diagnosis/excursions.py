@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainledger.ledger.step_records import median
+from trainledger.ledger.launches.step_records import median
 
 Floats = NDArray[np.float64]
 

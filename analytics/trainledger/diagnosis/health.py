@@ -10,7 +10,7 @@ import polars as pl
 from trainledger.books import Anomaly
 from trainledger.diagnosis.curves import Curves, Descent, Rows
 from trainledger.diagnosis.excursions import Excursion, excursions
-from trainledger.ledger.step_records import median
+from trainledger.ledger.launches.step_records import median
 from trainledger.units import counted
 
 _LEAST = {"loss": (1.05, 1.10), "grad_norm": (3.0, 8.0)}

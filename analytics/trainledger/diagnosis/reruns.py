@@ -15,7 +15,7 @@ from trainledger import hosts
 from trainledger.books import Anomaly, Attempt
 from trainledger.diagnosis.curves import Curves, Rows
 from trainledger.diagnosis.excursions import Floats
-from trainledger.ledger.step_records import median
+from trainledger.ledger.launches.step_records import median
 
 _COLUMNS = ("loss", "grad_norm")
 _FEWEST = 5

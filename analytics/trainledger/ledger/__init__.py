@@ -8,16 +8,16 @@ those into attempts (`grouping`, `attempts`), chains attempts into runs (`chains
 from collections.abc import Sequence
 
 from trainledger.books import Correction, Run
-from trainledger.ledger import early_deaths
-from trainledger.ledger.attempts import draft_attempts
-from trainledger.ledger.chains import chain_attempts
-from trainledger.ledger.exports import cut_at_launches, renumbered
-from trainledger.ledger.grouping import add_fragments, group
-from trainledger.ledger.job_runs import book_jobs
+from trainledger.ledger.accounts.job_runs import book_jobs
+from trainledger.ledger.accounts.runs import book_run
+from trainledger.ledger.launches import early_deaths
+from trainledger.ledger.launches.attempts import draft_attempts
+from trainledger.ledger.launches.exports import cut_at_launches, renumbered
+from trainledger.ledger.launches.grouping import add_fragments, group
+from trainledger.ledger.launches.pieces import cut_pieces
+from trainledger.ledger.launches.scheduler_rows import job_finder, join_rows, rows_without_logs
+from trainledger.ledger.linking.chains import chain_attempts
 from trainledger.ledger.logs import Logs, settle
-from trainledger.ledger.pieces import cut_pieces
-from trainledger.ledger.runs import book_run
-from trainledger.ledger.scheduler_rows import job_finder, join_rows, rows_without_logs
 
 __all__ = ["Logs", "book", "settle"]
 

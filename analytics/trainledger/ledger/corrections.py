@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from trainledger.books import Attempt, Correction, Run
-from trainledger.ledger.entries import Entry, seconds_in, without
+from trainledger.ledger.accounts.entries import Entry, seconds_in, without
 
 _SLACK_S = 2.0
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from trainledger.ledger.clocks import settle_clocks
-from trainledger.ledger.host_clock import Doubts
+from trainledger.clocks.host_clock import Doubts
+from trainledger.clocks.settling import settle_clocks
+from trainledger.notices import Notice
 from trainledger.records import EMPTY, Clock, Reading, Source
 
 UNFINISHED = ("RUNNING", "PENDING", "SUSPENDED", "COMPLETING", "CONFIGURING")
@@ -33,6 +34,7 @@ class Logs:
     collectives: pl.DataFrame
     doubts: Doubts
     warnings: tuple[str, ...]
+    notices: tuple[Notice, ...] = ()
 
 
 def settle(readings: Iterable[Reading]) -> Logs:

@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import polars as pl
 
+from trainledger.notices import Notice
 from trainledger.records import ReadOptions
 
 
@@ -42,6 +43,7 @@ class Parsed:
     job_id: str | None = None
     inferred: bool = False
     warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -240,6 +240,7 @@ def _reading(source: Source, parsed: Parsed, notes: list[str], first_line: int) 
         job_id=parsed.job_id,
         inferred=parsed.inferred,
         warnings=_naming(source.path, [*notes, *parsed.warnings]),
+        notices=tuple(replace(one, source_id=source.id) for one in dict.fromkeys(parsed.notices)),
     )
     return Reading(described, tables)
 

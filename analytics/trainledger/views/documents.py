@@ -8,6 +8,7 @@ from trainledger.diagnosis.rollback import doubtful
 from trainledger.models.jobs import summarise
 from trainledger.records import Source
 from trainledger.units import iso
+from trainledger.views import notices
 
 Document = dict[str, Any]
 
@@ -36,7 +37,12 @@ def analysis_document(analysis: Analysis) -> Document:
             "nodes": by_node.height,
             "by_node": dict(by_node.rows()),
         },
-        "warnings": list(analysis.warnings),
+        "warnings": [
+            *analysis.warnings,
+            *notices.sentences(
+                analysis.notices, sources, {run.id: run.name for run in analysis.runs}
+            ),
+        ],
     }
 
 
@@ -79,7 +85,7 @@ def run_document(run: Run, sources: Mapping[str, Source]) -> Document:
         "islands": {lane: totals_document(run.totals(lane=lane)) for lane in run.lanes},
         "incidents": [_incident(run, incident, sources) for incident in run.incidents],
         "anomalies": [_anomaly(run, anomaly) for anomaly in run.anomalies],
-        "warnings": list(run.warnings),
+        "warnings": [*run.warnings, *notices.sentences(run.notices, sources, {run.id: run.name})],
     }
 
 

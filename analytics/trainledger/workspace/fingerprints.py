@@ -10,7 +10,13 @@ from trainledger import signatures
 from trainledger.locations import DATA_DIR
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_READING = ("*.py", "readers/**/*.py", "workspace/readings.py", "workspace/growth.py")
+_READING = (
+    "*.py",
+    "clocks/*.py",
+    "readers/**/*.py",
+    "workspace/readings.py",
+    "workspace/growth.py",
+)
 _BOOKING = (
     "ledger/**/*.py",
     "diagnosis/**/*.py",

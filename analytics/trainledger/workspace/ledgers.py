@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from trainledger import books, records
 from trainledger.diagnosis import Explained
+from trainledger.notices import Notice
 from trainledger.pipeline import Booked
 from trainledger.workspace.layout import Layout, keep_latest, remove, sync
 
@@ -27,7 +28,7 @@ KEPT = 3
 
 _CLASSES = {
     (value.__module__, value.__name__): value
-    for value in (*vars(books).values(), *vars(records).values(), Booked, Explained)
+    for value in (*vars(books).values(), *vars(records).values(), Booked, Explained, Notice)
     if isinstance(value, type) and value.__module__.startswith("trainledger.")
 }
 

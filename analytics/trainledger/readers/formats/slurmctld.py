@@ -5,12 +5,12 @@ import re
 import polars as pl
 
 from trainledger import hosts, signatures
+from trainledger.clocks.timestamps import Stamps
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.finder import find_lines
 from trainledger.readers.slurm.controller import LITERALS, Controller
 from trainledger.readers.slurm.outages import outage_faults
-from trainledger.readers.stamps import Stamps
 from trainledger.records import SCHEMAS, table
 
 _STAMPED = re.compile(r"\[[0-9]{4}-[0-9-]{5}T[0-9:.+-]+\] |.{15,80} slurmctld\[[0-9]+\]: ")

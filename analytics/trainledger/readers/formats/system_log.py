@@ -8,13 +8,13 @@ from itertools import islice
 import polars as pl
 
 from trainledger import signatures
+from trainledger.clocks.timestamps import Stamps, with_years
 from trainledger.errors import InputError
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.file_names import server_in
 from trainledger.readers.finder import find_lines
 from trainledger.readers.json.document import Document, is_json
 from trainledger.readers.lines import Lines
-from trainledger.readers.stamps import Stamps, with_years
 from trainledger.records import CLOCK, Clock, table
 
 _CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"

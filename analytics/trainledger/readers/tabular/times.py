@@ -5,8 +5,8 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
+from trainledger.clocks.timestamps import Stamps
 from trainledger.errors import InputError
-from trainledger.readers.stamps import Stamps
 from trainledger.readers.tabular import cells, names
 from trainledger.records import CLOCK, Clock, ReadOptions
 from trainledger.units import DAY

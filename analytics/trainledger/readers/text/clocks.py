@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from trainledger.readers.stamps import CODES, Stamps, Times, with_years
+from trainledger.clocks.timestamps import CODES, Stamps, Times, with_years
 from trainledger.readers.text.grammar import Mark
 from trainledger.records import Clock, Event
 

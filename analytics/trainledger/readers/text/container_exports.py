@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from trainledger import limits
+from trainledger.clocks.timestamps import Stamps
 from trainledger.errors import InputError
 from trainledger.readers.base import Input
 from trainledger.readers.json.document import Document
 from trainledger.readers.lines import blocks
-from trainledger.readers.stamps import Stamps
 from trainledger.readers.text.grammar import TEXT
 
 Entry = tuple[int, str | None, str | None, str | None, str]

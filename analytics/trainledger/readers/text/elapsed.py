@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainledger.readers.stamps import CODES, NO_CLOCK
+from trainledger.clocks.timestamps import CODES, NO_CLOCK
 from trainledger.readers.text.grammar import Mark
 from trainledger.records import CLOCK, Clock, Event
 from trainledger.units import DAY, HOUR, MINUTE

@@ -9,7 +9,7 @@ from math import nan
 
 import polars as pl
 
-from trainledger.readers.stamps import NO_CLOCK
+from trainledger.clocks.timestamps import NO_CLOCK
 from trainledger.records import Event, Setting
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?|\.[0-9]+|(?i:nan|inf))"

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from trainledger.readers.date_spellings import STAMP
+from trainledger.clocks.spellings import STAMP
 from trainledger.readers.text import phrases, stamp_origin, step_guess
 from trainledger.readers.text.grammar import NUMBER, TEXT, count, number, seconds_in
 from trainledger.readers.text.patterns import AUTO, Patterns

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from trainledger.readers.stamps import CODES
+from trainledger.clocks.timestamps import CODES
 from trainledger.readers.text.grammar import TEXT, Hint, Mark, Rule
 from trainledger.records import Clock, Ending, Event, Setting
 

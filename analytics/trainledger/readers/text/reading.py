@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from trainledger.clocks.timestamps import DateOrder, Stamps
 from trainledger.errors import InputError
 from trainledger.readers.base import Parsed
-from trainledger.readers.stamps import DateOrder, Stamps
 from trainledger.readers.text import clocks, elapsed, launches, step_counter
 from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting

@@ -13,10 +13,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trainledger import signatures
+from trainledger.clocks.timestamps import NO_CLOCK, Stamps, Times, bare_stamp_in, stamp_in
 from trainledger.readers.finder import finder_for
 from trainledger.readers.lines import Lines, Rows, blocks, distinct
-from trainledger.readers.stamps import NO_CLOCK, Stamps, Times, bare_stamp_in, stamp_in
-from trainledger.readers.text import launchers, phrases, stamp_origin
+from trainledger.readers.text import identity, launchers, phrases, stamp_origin
 from trainledger.readers.text.grammar import TEXT, Grammar, Mark, Rule, StepLines, around
 from trainledger.records import Event
 from trainledger.units import MINUTE
@@ -208,6 +208,7 @@ class _Scanner:
                 mark.value = texts[at][:300] if kind == Event.WRAPPER_START else None
                 place(mark, at)
                 marks.append(mark)
+        marks += identity.marks(lines.numbers(rows), texts)
         self.found.marks += sorted(marks, key=lambda mark: mark.line)
 
     def _prefixes(self, texts: list[str]) -> tuple[Times, list[str], list[int | None]]:

@@ -1,0 +1,208 @@
+"""Finds the time in log lines, a column at once."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from trainledger.clocks.spellings import STAMP, WITHIN_HOUR, Hour, read_hour
+from trainledger.records import CLOCK, Clock
+from trainledger.units import DAY, HOUR
+
+DateOrder = Literal["dmy", "mdy"]
+CODES = {clock: code for code, clock in enumerate(Clock)}
+NO_CLOCK = -1
+
+_CLOCKS = pl.Series("clock", [*Clock, None], dtype=CLOCK)
+_BARE = r"^(?:<[0-9]+>)?\[ *[0-9]+\.[0-9]{6}\]|^\[?[12][0-9]{9}(?:\.[0-9]+|[0-9]{3})?[\] :,]"
+_WITHIN_HOUR = re.compile(WITHIN_HOUR)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Times:
+    """Stamps as arrays, one element a line."""
+
+    time: NDArray[np.float64]
+    """NaN where the line has none."""
+    clock: NDArray[np.int8]
+    """A value of `CODES`, or `NO_CLOCK`."""
+    spelt_month: NDArray[np.bool_]
+
+    def columns(self) -> list[pl.Series]:
+        codes = (self.clock % len(_CLOCKS)).astype(np.uint32)
+        alike = len(codes) and (codes == codes[0]).all()
+        clock = _CLOCKS.new_from_index(int(codes[0]), len(codes)) if alike else _CLOCKS[codes]
+        return [pl.Series("time", self.time, nan_to_null=True), clock]
+
+
+def stamp_in(text: pl.Expr) -> pl.Expr:
+    """The leftmost stamp in each line, for `Stamps.convert`."""
+    return text.str.extract(STAMP, 0).alias("stamp")
+
+
+class Stamps:
+    """Reads the stamps of one file, and remembers what they say about its zone and dates."""
+
+    def __init__(self, date_order: DateOrder | None = None) -> None:
+        self.date_order = date_order
+        self.zone: str | None = None
+        """The first local zone that a stamp stated."""
+        self.unclear_zone: str | None = None
+        self._hours: dict[str | None, tuple[float, int, bool]] = {None: (np.nan, NO_CLOCK, False)}
+        self._open_dates: list[tuple[str, float, float]] = []
+        self._proven: set[DateOrder] = set()
+        self._sure_time: float | None = None
+
+    def read(self, lines: pl.Series) -> pl.DataFrame:
+        """`time` and `clock` of the leftmost stamp in each line; null where there is none.
+
+        A line without a date may start with an epoch time, or with the kernel's uptime, which is
+        `RELATIVE`.
+        """
+        text = pl.col("text")
+        found = lines.to_frame("text").select(stamp_in(text), bare=bare_stamp_in(text))
+        return pl.DataFrame(self.convert(found["stamp"], found["bare"]).columns())
+
+    def convert(self, stamps: pl.Series, bare: pl.Series | None = None) -> Times:
+        """The times of what `stamp_in` found, else of what `bare_stamp_in` did."""
+        present: NDArray[np.bool_] | slice = slice(None)
+        if stamps.has_nulls():
+            present = stamps.is_not_null().to_numpy()
+        keys, repeats, seconds = _split(stamps.drop_nulls() if stamps.has_nulls() else stamps)
+        for key in dict.fromkeys(keys):
+            if key not in self._hours:
+                self._hours[key] = self._learn(key)
+        known = np.array([self._hours[key] for key in keys], dtype=np.float64).reshape(-1, 3)
+        time, clock, spelt = (np.full(len(stamps), blank, float) for blank in self._hours[None])
+        for column, values in zip((time, clock, spelt), known.T, strict=True):
+            column[present] = np.repeat(values, repeats)
+        time[present] += seconds
+        if bare is not None and bare.null_count() < len(bare):
+            number = bare.to_numpy()
+            use = np.isnan(time) & ~np.isnan(number)
+            time[use] = np.where(number > 1e11, number / 1000, number)[use]
+            clock[use] = np.where(number < 1e9, CODES[Clock.RELATIVE], CODES[Clock.UTC])[use]
+        return Times(time=time, clock=clock.astype(np.int8), spelt_month=spelt.astype(np.bool_))
+
+    def _learn(self, key: str) -> tuple[float, int, bool]:
+        month_first, day_first = read_hour(key, False), read_hour(key, True)
+        self._weigh(key, month_first, day_first)
+        hour = (day_first or month_first) if self.date_order == "dmy" else month_first or day_first
+        if hour is None:
+            return self._hours[None]
+        self.zone = self.zone or hour.zone
+        self.unclear_zone = self.unclear_zone or hour.unclear_zone
+        return hour.time, CODES[hour.clock], hour.spelt_month
+
+    def _weigh(self, key: str, month_first: Hour | None, day_first: Hour | None) -> None:
+        if month_first and day_first:
+            if month_first.time != day_first.time:
+                self._open_dates.append((key.split()[0], month_first.time, day_first.time))
+            elif month_first.clock != Clock.YEARLESS:
+                self._sure_time = month_first.time
+        elif month_first or day_first:
+            self._proven.add("mdy" if month_first else "dmy")
+
+    @property
+    def met_yearless(self) -> bool:
+        return any(clock == CODES[Clock.YEARLESS] for _, clock, _ in self._hours.values())
+
+    @property
+    def open_date(self) -> str | None:
+        """A date such as 03/04/2026 that was read month first, for want of a `date_order`."""
+        return self._open_dates[0][0] if self._open_dates and not self.date_order else None
+
+    def evident_order(self) -> DateOrder | None:
+        """The order that the file proves: by a day above 12, or by dates that are spelt clearly."""
+        if len(self._proven) == 1:
+            return next(iter(self._proven))
+        readings = np.array([times for _, *times in self._open_dates]).reshape(-1, 2)
+        # A log that runs through midnight goes on an hour later, and not a month.
+        hours_in_a_row = (np.diff(np.sort(readings, axis=0), axis=0) == HOUR).sum(axis=0)
+        if hours_in_a_row[0] != hours_in_a_row[1]:
+            return "mdy" if hours_in_a_row[0] > hours_in_a_row[1] else "dmy"
+        if self._sure_time is None or not self._open_dates:
+            return None
+        apart = np.abs(readings - self._sure_time)
+        month_first, day_first = apart.min(axis=0)
+        if min(month_first, day_first) > 7 * DAY:
+            return None
+        return "mdy" if month_first <= day_first else "dmy"
+
+
+def _split(stamps: pl.Series) -> tuple[list[str], NDArray[np.int64], NDArray[np.float64]]:
+    """Each stamp's hour, with how many in a row share it, and its seconds within the hour."""
+    if len(stamps) > 32 and (alike := _split_alike(stamps)):
+        return alike
+    found = [match for stamp in stamps.to_list() if (match := _WITHIN_HOUR.search(stamp))]
+    keys = [f"{each.string[: each.start()]}@{each.string[each.end() :]}" for each in found]
+    seconds = [int(each[0][1:3]) * 60 + float(each[0][4:].replace(",", ".")) for each in found]
+    return keys, np.ones(len(keys), np.int64), np.array(seconds, dtype=np.float64)
+
+
+def _split_alike(
+    stamps: pl.Series,
+) -> tuple[list[str], NDArray[np.int64], NDArray[np.float64]] | None:
+    """`_split` by columns of bytes, for stamps that are all spelt alike."""
+    first: str = stamps[0]
+    within = _WITHIN_HOUR.search(first)
+    if not (within and first.isascii() and (stamps.str.len_bytes().to_numpy() == len(first)).all()):
+        return None
+    start, end = within.span()
+    grid = np.frombuffer(stamps.str.join("").item().encode(), np.uint8).reshape(len(stamps), -1)
+    digits = grid[:, start : end + 1] - np.uint8(48)
+    if ((digits < 10) != (digits[0] < 10)).any():
+        return None
+    weights = [0, 600, 60, 0, 10, 1, 0, *(10.0**-place for place in range(1, end - start - 6))]
+    seconds = np.einsum(
+        "ij,j->i", digits[:, : end - start], np.array(weights[: end - start], float)
+    )
+    rest = np.delete(grid, slice(start, end), axis=1).copy(order="C")
+    hours = rest.view(f"S{rest.shape[1]}").ravel()
+    firsts = np.flatnonzero(np.append(True, hours[1:] != hours[:-1]))
+    keys = [(hour[:start] + b"@" + hour[start:]).decode() for hour in hours[firsts].tolist()]
+    return keys, np.diff(firsts, append=len(stamps)), seconds
+
+
+def bare_stamp_in(text: pl.Expr) -> pl.Expr:
+    """The epoch time or uptime that a line starts with."""
+    number = text.str.extract(_BARE, 0).str.extract(r"([0-9.]+)[^0-9.]?$")
+    return number.cast(pl.Float64).alias("bare")
+
+
+def with_years(frame: pl.DataFrame, known: pl.DataFrame | None = None) -> pl.DataFrame:
+    """Gives each `YEARLESS` row the year that puts it closest to the nearest dated row of `known`.
+
+    Both need `line`, `time` and `clock`. Without a dated row nothing changes.
+    """
+    yearless = (frame["clock"] == Clock.YEARLESS).fill_null(False).to_numpy()
+    if not yearless.any():
+        return frame
+    dated = (frame if known is None else known).filter(
+        pl.col("clock").is_in([Clock.UTC.value, Clock.LOCAL.value])
+    )
+    if dated.is_empty():
+        return frame
+    dated = dated.select("line", "time").sort("line")
+    lines = dated["line"].to_numpy().astype(np.int64)
+    nearest = np.searchsorted((lines[1:] + lines[:-1]) / 2, frame["line"].to_numpy()[yearless])
+    time = frame["time"].to_numpy().copy()
+    time[yearless] = _in_nearest_year(time[yearless], dated["time"].to_numpy()[nearest])
+    return frame.with_columns(
+        pl.Series("time", time, nan_to_null=True),
+        pl.when(pl.Series(yearless))
+        .then(pl.lit(Clock.LOCAL, CLOCK))
+        .otherwise("clock")
+        .alias("clock"),
+    )
+
+
+def _in_nearest_year(time: NDArray[np.float64], near: NDArray[np.float64]) -> NDArray[np.float64]:
+    month = time.astype(np.int64).astype("datetime64[s]").astype("datetime64[M]")
+    within_month = time - month.astype("datetime64[s]").astype(np.int64)
+    years_on = np.round((near - time) / (365.2425 * DAY)).astype(np.int64)
+    moved = month + (12 * years_on).astype("timedelta64[M]")
+    return np.asarray(moved.astype("datetime64[s]").astype(np.int64) + within_month)

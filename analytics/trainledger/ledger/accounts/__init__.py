@@ -1,0 +1,1 @@
+"""Runs to entries: every second in one account, checked against what else the logs say."""

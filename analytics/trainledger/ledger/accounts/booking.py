@@ -1,0 +1,183 @@
+"""Takes one lane's attempts through every stage, from their steps' times to their entries."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trainledger.books import Correction
+from trainledger.ledger.accounts.descent import Descent, settle_resumes, trace_descent, trace_island
+from trainledger.ledger.accounts.entries import Entry, weighted
+from trainledger.ledger.accounts.lane_timelines import lay_out
+from trainledger.ledger.accounts.lanes import Extent, Lane, find_extents
+from trainledger.ledger.accounts.sizes import Size, trace_sizes
+from trainledger.ledger.accounts.slowness import Slowness, measure_slowness
+from trainledger.ledger.accounts.timeline import Timeline
+from trainledger.ledger.corrections import locate
+from trainledger.ledger.launches.attempts import Draft, Moment
+from trainledger.ledger.launches.endings import BY_CHOICE
+from trainledger.ledger.launches.scheduler_rows import Row
+from trainledger.ledger.launches.step_records import median
+from trainledger.records import Ending, Setting
+from trainledger.units import HOUR, MINUTE
+
+STALLED_S = 5 * MINUTE
+STALLED_STEPS = 10
+
+
+@dataclass(eq=False, kw_only=True)
+class Booking:
+    """Lists have one item for each attempt of the lane."""
+
+    drafts: Sequence[Draft]
+    timelines: list[Timeline | None]
+    extents: list[Extent]
+    """Empty where the logs have no clock."""
+    stalled: list[bool]
+    planned: list[bool]
+    descent: Descent
+    sizes: list[Size]
+    slowness: Slowness
+    entries: list[Entry] = field(default_factory=list)
+    jobs_without_logs: list[Row] = field(default_factory=list)
+
+    @property
+    def end(self) -> Moment:
+        """The latest that it may have ended."""
+        end = self.extents[-1].end
+        return end._replace(time=end.time + self.drafts[-1].doubtful_s)
+
+    def enter(
+        self, start: Moment, end: Moment, share: float, unlogged: Mapping[object, Sequence[Row]]
+    ) -> None:
+        """Books the lane from the run's start to its end, as `share` of the run."""
+        lane = Lane(
+            drafts=self.drafts,
+            timelines=self.timelines,
+            extents=self.extents,
+            stalled=self.stalled,
+            descent=self.descent,
+            slow=self.slowness.excess,
+            unlogged=unlogged,
+        )
+        self.entries = list(weighted(lane.book(start, end), self.sizes, self.drafts[0].lane, share))
+        self.jobs_without_logs = lane.jobs_without_logs
+
+
+def prepare(
+    drafts: Sequence[Draft], source_ids: Sequence[str], corrections: Sequence[Correction]
+) -> Booking:
+    _share_intervals(drafts)
+    settle_resumes(drafts)
+    _settle_endings(drafts)
+    _join_elapsed_clocks(drafts)
+    timelines = lay_out(drafts, source_ids)
+    untimed = all(one is None for one in timelines) and any(
+        draft.steps.size and not draft.lead.stamped for draft in drafts
+    )
+    clocked = all(d.launch and d.end for d in drafts) and not (untimed and _one_instant(drafts))
+    timelines = timelines if clocked else [None] * len(drafts)
+    extents = find_extents(drafts, timelines) if clocked else []
+    stalled = _stalled(drafts, timelines, extents) if clocked else [False] * len(drafts)
+    planned = [_seems_planned(*pair) for pair in zip(drafts, stalled, strict=True)]
+    sizes = trace_sizes(drafts, _as_corrected(planned, drafts, extents, corrections))
+    return Booking(
+        drafts=drafts,
+        timelines=timelines,
+        extents=extents,
+        stalled=stalled,
+        planned=planned,
+        descent=trace_descent(drafts) if drafts[0].lane is None else trace_island(drafts),
+        sizes=sizes,
+        slowness=measure_slowness({i: one for i, one in enumerate(timelines) if one}, sizes),
+    )
+
+
+def _share_intervals(drafts: Sequence[Draft]) -> None:
+    """An attempt with a record or two logs as often as the others, unless it says otherwise."""
+    known = [draft.interval for draft in drafts if draft.steps.size > 2]
+    for draft in drafts if known else ():
+        silent = draft.steps.size <= 2 and not draft.number(Setting.LOG_INTERVAL)
+        if silent and not (draft.steps.size == 2 and draft.steps["step"][0] > 1):
+            draft.interval = max(draft.interval, min(known))
+
+
+def _one_instant(drafts: Sequence[Draft]) -> bool:
+    return all(one.launch and one.end and one.launch.time == one.end.time for one in drafts)
+
+
+def _settle_endings(drafts: Sequence[Draft]) -> None:
+    """Only a lane's last attempt can complete it, or still be running."""
+    for draft in drafts[:-1]:
+        later = {Ending.COMPLETED: Ending.CLEAN_EXIT, Ending.OPEN: Ending.VANISHED}
+        draft.ending = later.get(draft.ending, draft.ending)
+
+
+def _join_elapsed_clocks(drafts: Sequence[Draft]) -> None:
+    """Attempts that each count from their own zero are laid end to end."""
+    for before, draft in itertools.pairwise(drafts):
+        if not (draft.elapsed and draft.launch and draft.end and before.end):
+            continue
+        first = np.nanmin(draft.steps["time"]) if draft.lead.stamped else draft.launch.time
+        if first >= before.end.time:  # one clock runs through both
+            draft.launch = draft.launch._replace(time=float(first))
+        else:
+            draft.shift(before.end.time - draft.launch.time)
+            drafts[0].notes.append(
+                "The logs give elapsed time alone, so the waits between attempts are not in the "
+                "books, and goodput is an upper bound. A scheduler export would supply them."
+            )
+
+
+def _stalled(
+    drafts: Sequence[Draft], timelines: Sequence[Timeline | None], extents: Sequence[Extent]
+) -> list[bool]:
+    """Whether each attempt outlived its next expected record by five minutes and ten steps."""
+    pairs = list(zip(timelines, extents, strict=True))
+    start_ups = [one.bounds[1] - extent.launch.time for one, extent in pairs if one]
+    patience_s = 2 * median(np.array(start_ups)) + 2 * STALLED_S if start_ups else HOUR
+    found = []
+    for draft, (timeline, extent) in zip(drafts, pairs, strict=True):
+        if timeline is None:
+            never_ran = not draft.steps.size and not draft.trained_unseen
+            found.append(never_ran and extent.end.time - extent.launch.time > patience_s)
+            continue
+        recent = float(timeline.work[-5:].sum() / timeline.counts[-5:].sum())
+        pace_s = float(np.fmax(timeline.pace_s, recent))
+        overdue_s = extent.end.time - timeline.last_work.time - draft.interval * pace_s
+        found.append(overdue_s - _usual_save_s(draft) >= max(STALLED_S, STALLED_STEPS * pace_s))
+    return found
+
+
+def _usual_save_s(draft: Draft) -> float:
+    """How long its saves take, if it ended in the middle of one."""
+    saves = draft.saves
+    if not saves or saves[-1].length is not None or saves[-1].after != draft.last_step:
+        return 0.0
+    return 0.0 if saves[-1].finished else max(save.length or 0.0 for save in saves)
+
+
+def _seems_planned(draft: Draft, stalled: bool) -> bool:
+    """Before diagnosis, which also weighs the evidence of faults."""
+    healthy = not stalled and np.isfinite(draft.steps["loss"][-1:]).all()
+    return bool(draft.ending in BY_CHOICE and healthy)
+
+
+def _as_corrected(
+    planned: Sequence[bool],
+    drafts: Sequence[Draft],
+    extents: Sequence[Extent],
+    corrections: Sequence[Correction],
+) -> list[bool]:
+    corrected = list(planned)
+    for correction in corrections:
+        if correction.kind == "cause" and correction.planned is not None:
+            spans = (
+                (draft.cluster, draft.job_id, extent.launch.time, extent.end.time)
+                for draft, extent in zip(drafts, extents, strict=False)
+            )
+            index = locate(spans, correction.cluster, correction.job_id, correction.time)
+            if index is not None:
+                corrected[index] = correction.planned
+    return corrected

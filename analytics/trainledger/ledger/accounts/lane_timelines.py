@@ -1,0 +1,68 @@
+"""Makes the timelines of a lane's attempts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainledger.ledger.accounts import step_times
+from trainledger.ledger.accounts.timeline import Timeline
+from trainledger.ledger.launches.attempts import Draft, Moment
+from trainledger.ledger.launches.step_records import Steps, median
+from trainledger.records import Event
+
+OWN_PACE_RECORDS = 5
+"""An attempt with fewer records goes by its run's pace."""
+
+
+def lay_out(drafts: Sequence[Draft], source_ids: Sequence[str]) -> list[Timeline | None]:
+    """One for each attempt of a lane; None where no step finished or steps have no time."""
+    timelines = [_timeline(draft, source_ids) for draft in drafts]
+    paces = [timeline.paces() if timeline else np.empty(0) for timeline in timelines]
+    pooled = np.concatenate(paces)
+    if not pooled.size:
+        pooled = np.concatenate([draft.steps["duration_s"] for draft in drafts])
+    run_pace = median(pooled[pooled >= 0])
+    next_resume = None
+    for index in reversed(range(len(drafts))):
+        if timeline := timelines[index]:
+            enough = timeline.records.size >= OWN_PACE_RECORDS
+            if not timeline.divide(median(paces[index]) if enough else run_pace, next_resume):
+                timelines[index] = None
+        if drafts[index].resume is not None:
+            next_resume = drafts[index].resume
+    return timelines
+
+
+def _timeline(draft: Draft, source_ids: Sequence[str]) -> Timeline | None:
+    if not draft.steps.size:
+        return None
+    records, ready = draft.steps, draft.latest(Event.TRAIN_START)
+    if not (stamped := step_times.is_stamped(draft)):
+        if (times := step_times.placed_times(draft)) is None:
+            return None
+        records = records.copy()
+        records["time"] = times[1:]
+        told = ready is not None and abs(ready.time - times[0]) < 1e-3
+        ready = ready if told else Moment(float(times[0]), draft.lead.opening, stamped=False)
+        return Timeline(draft, source_ids, records, False, ready)
+    records["time"] = step_times.stamped_times(draft)
+    timeline = Timeline(draft, source_ids, records, stamped, ready)
+    if draft.lead.at_start:
+        _starts_to_finishes(timeline)
+    return timeline
+
+
+def _starts_to_finishes(timeline: Timeline) -> None:
+    """A step's start shows that the one before finished: then, or as the pauses between began."""
+    starts, draft = timeline.records, timeline.draft
+    records = Steps.joined([starts[:1].blanked(), starts[:-1]])
+    records["source"], records["line"] = starts["source"], starts["line"]
+    records["step"], records["time"] = starts["step"] - 1, (times := starts["time"].copy())
+    for start, end in sorted(filter(None, (pause.span for pause in draft.pauses)), reverse=True):
+        at = int(np.searchsorted(starts["time"], end - 1e-2))
+        if 0 < at < times.size and times[at] - end < 1 and start > times[at - 1]:
+            times[at] = min(times[at], start)
+    if records["step"][0] <= (draft.base or 0):
+        timeline.ready = Moment(float(times[0]), timeline.line(0))
+        records = records[1:]
+    timeline.records = records

@@ -1,0 +1,236 @@
+"""Books one lane: the attempts of a job that trains as one, or those of one island."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trainledger.clocks.zones import Floats
+from trainledger.ledger.accounts.descent import Descent
+from trainledger.ledger.accounts.entries import Entry
+from trainledger.ledger.accounts.timeline import Timeline
+from trainledger.ledger.accounts.training_entries import training_entries
+from trainledger.ledger.launches.attempts import Draft, Moment, moment
+from trainledger.ledger.launches.scheduler_rows import Row, likeness
+from trainledger.records import Ending, Event
+from trainledger.units import HOUR
+
+_UNPLACED = "Its steps have neither stamps nor durations"
+_ZONE = "The kill came after a hang, or is stamped in another zone"
+_UNSEEN = "An attempt saves steps that no line reports"
+
+
+@dataclass(frozen=True)
+class Extent:
+    """An attempt's launch and end, which leave no overlap with its neighbours."""
+
+    launch: Moment
+    end: Moment
+
+
+def find_extents(drafts: Sequence[Draft], timelines: Sequence[Timeline | None]) -> list[Extent]:
+    extents: list[Extent] = []
+    for draft, timeline in zip(drafts, timelines, strict=True):
+        launch, end = draft.launch, draft.end
+        assert launch and end
+        if timeline and timeline.ready:
+            launch = min(launch, timeline.ready, key=_time)
+            end = max(end, timeline.last_work, key=_time)
+        if extents and (before := extents[-1]).end.time > launch.time:
+            earlier = timelines[len(extents) - 1]
+            floor = earlier.last_work if earlier else before.launch
+            border = max(launch, floor, key=_time)
+            extents[-1] = Extent(before.launch, before.end._replace(time=border.time))
+            launch = launch._replace(time=border.time)
+        extents.append(Extent(launch, max(end, launch, key=_time)))
+    return extents
+
+
+def _time(one: Moment) -> float:
+    return one.time
+
+
+@dataclass(eq=False, kw_only=True)
+class Lane:
+    """Each entry starts where the one before ended, so every second is booked once."""
+
+    drafts: Sequence[Draft]
+    timelines: Sequence[Timeline | None]
+    extents: Sequence[Extent]
+    stalled: Sequence[bool]
+    descent: Descent
+    slow: Mapping[int, Floats]
+    unlogged: Mapping[object, Sequence[Row]]
+    entries: list[Entry] = field(default_factory=list)
+    jobs_without_logs: list[Row] = field(default_factory=list)
+    cursor: Moment = field(init=False)
+
+    def book(self, start: Moment, end: Moment) -> list[Entry]:
+        """`start` and `end` are the run's, which another island may have set."""
+        self.cursor = start
+        self._upto(self.extents[0].launch, "startup", 0, held=None, note="Not yet launched")
+        hidden = self._hidden_gaps()
+        for index in range(len(self.drafts)):
+            if index:
+                self._gap(index, hidden.get(index))
+            if index in hidden and index not in self.descent.after_gap:
+                self._upto(self.extents[index].end, "unknown", index, note=hidden[index])
+            else:
+                self._attempt(index, log_is_cut=index + 1 in hidden)
+        last = len(self.drafts) - 1
+        if doubtful_s := self.drafts[-1].doubtful_s:
+            ended = self.extents[-1].end
+            self._upto(ended._replace(time=ended.time + doubtful_s), "unknown", last, note=_ZONE)
+        account = {Ending.COMPLETED: "idle", Ending.OPEN: "unknown"}.get(self.drafts[-1].ending)
+        self._upto(end, account or "wait", last, last, held=None, note="Other islands go on")
+        return self.entries
+
+    def _hidden_gaps(self) -> dict[int, str]:
+        """The attempts whose gap before them is unknown, and why."""
+        hidden = {}
+        for index in self.descent.after_gap:
+            why = f"Step {self.drafts[index].resume:,}, where training resumes, is in no log"
+            hidden[index] = why
+            while index > 1 and not self.drafts[index - 1].steps.size:
+                hidden[index := index - 1] = why
+        return hidden
+
+    def _upto(
+        self,
+        until: Moment,
+        what: str,
+        attempt: int,
+        incident: int | None = None,
+        *,
+        held: bool | None = True,
+        note: str | None = None,
+    ) -> None:
+        """`what` is an account or a restart phase."""
+        if until.time <= self.cursor.time:
+            return
+        is_phase = what in ("detect", "wait", "initialise", "restore")
+        self.entries.append(
+            Entry(
+                self.cursor.time,
+                until.time,
+                "restart_overhead" if is_phase else what,
+                what if is_phase else None,
+                "measured" if self.cursor.stamped and until.stamped else "inferred",
+                attempt,
+                self.cursor.line,
+                until.line,
+                incident if is_phase else None,
+                held,
+                note,
+            )
+        )
+        self.cursor = until
+
+    def _gap(self, index: int, why_unknown: str | None) -> None:
+        before, draft = self.drafts[index - 1], self.drafts[index]
+        launch, held = self.extents[index].launch, _held_between(before, draft)
+        if why_unknown:
+            self._upto(launch, "unknown", index - 1, held=None, note=why_unknown)
+            return
+        known = before.row or draft.row
+        for row in self.unlogged.get(likeness(known), ()) if known else ():
+            if self.cursor.time <= row.start < (row.end or np.inf) <= launch.time:
+                self._upto(
+                    Moment(row.start, row.evidence), "wait", index - 1, index - 1, held=False
+                )
+                note = f"Job {row.job_id} has no log"
+                self._upto(Moment(row.end or 0.0, row.evidence), "unknown", index - 1, note=note)
+                self.jobs_without_logs.append(row)
+        self._upto(launch, "wait", index - 1, index - 1, held=held)
+
+    def _attempt(self, index: int, *, log_is_cut: bool) -> None:
+        draft, timeline, end = self.drafts[index], self.timelines[index], self.extents[index].end
+        unplaced = timeline is None and draft.steps.size and not draft.lead.at_start
+        if unplaced or draft.trained_unseen:
+            ready = draft.latest(Event.TRAIN_START) or self.cursor
+            self._start_up(index, min(ready, end, key=_time))
+            self._upto(end, "unknown", index, note=_UNPLACED if unplaced else _UNSEEN)
+            return
+        if timeline is None or timeline.ready is None:
+            seen = draft.last_line if draft.ending == Ending.OPEN else None
+            self._start_up(index, min(seen or end, end, key=_time))
+            self._upto(end, "unknown", index, note="The log stops")
+            return
+        if self._began_unseen(index, timeline.ready):
+            self._upto(timeline.ready, "unknown", index, note="The log's beginning is missing")
+        self._start_up(index, timeline.ready)
+        self._training(index, timeline)
+        silent = self.stalled[index] and Event.END not in draft.marks
+        exited = draft.ending in (Ending.CLEAN_EXIT, Ending.COMPLETED)
+        if draft.ending == Ending.OPEN or (silent and (log_is_cut or exited)):
+            self._upto(end, "unknown", index, note="The log stops")
+        elif draft.ending == Ending.COMPLETED:
+            self._upto(end, "idle", index, note="Shutdown after the last step")
+        else:
+            self._upto(end, "detect", index, index)
+
+    def _began_unseen(self, index: int, ready: Moment) -> bool:
+        """Whether the time before its first record may hold steps, and not a start-up alone."""
+        draft = self.drafts[index]
+        if not draft.headless or draft.afresh:
+            return False
+        first = draft.first(*draft.marks)
+        from_nowhere = not index or index in self.descent.after_gap
+        # A trainer that no reader knows may start with any line at all.
+        spoke = draft.lead.source.inferred and first is not None and first.time < ready.time
+        return ready.time - self.cursor.time > HOUR or (from_nowhere and not spoke)
+
+    def _start_up(self, index: int, ready: Moment) -> None:
+        if not index:
+            self._upto(ready, "startup", 0)
+            return
+        if restore := _restore(self.drafts[index], ready):
+            for phase, until in zip(("initialise", "restore"), restore, strict=True):
+                self._upto(min(until, ready, key=_time), phase, index, index - 1)
+        self._upto(ready, "initialise", index, index - 1)
+
+    def _training(self, index: int, timeline: Timeline) -> None:
+        kept_until, losses = self.descent.kept_until[index], self.descent.losses[index]
+        time = self.cursor.time
+        for entry in training_entries(timeline, index, kept_until, losses, self.slow[index]):
+            if entry.end <= time:
+                continue
+            if entry.account == "warmup" and index:
+                entry = entry._replace(
+                    account="restart_overhead", phase="warmup", incident=index - 1
+                )
+            elif entry.account == "warmup":
+                entry = entry._replace(account="startup", note="Warm-up")
+            self.entries.append(entry if entry.start == time else entry._replace(start=time))
+            time = entry.end
+        self.cursor = timeline.last_work._replace(time=time)
+
+
+def _held_between(before: Draft, after: Draft) -> bool | None:
+    if before.row and after.row:
+        return before.row == after.row
+    if before.job_id and after.job_id and before.job_id != after.job_id:
+        return False
+    return None
+
+
+def _restore(draft: Draft, ready: Moment) -> tuple[Moment, Moment] | None:
+    """From its own stamps; else from its duration; else all between the stamps around it."""
+    loads = [
+        m for kind in (Event.RESTORE_START, Event.RESTORE_END) for m in draft.marks.get(kind, ())
+    ]
+    if not loads or (draft.fresh and draft.loaded is None):
+        return None
+    start, end = draft.first(Event.RESTORE_START), draft.latest(Event.RESTORE_END)
+    if start and end:
+        return start, end
+    timer = max((m for m in loads if m.duration_s), key=lambda m: m.duration_s or 0, default=None)
+    initialised = draft.latest(Event.INITIALISED)
+    if timer is None:
+        start = start or initialised
+        return (start, end or ready) if start else None
+    seconds, line = timer.duration_s or 0.0, timer.evidence
+    if start:
+        return start, Moment(start.time + seconds, line, stamped=False)
+    end = moment(timer) if timer.time is not None else end or ready
+    return Moment(end.time - seconds, loads[0].evidence, stamped=False), end

@@ -1,0 +1,222 @@
+"""Assembles a `Run` from a chain of attempts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trainledger.books import Attempt, Correction, Run, Save, Trust
+from trainledger.ledger.accounts import entries as rows
+from trainledger.ledger.accounts.booking import Booking, prepare
+from trainledger.ledger.accounts.caveats import caveats
+from trainledger.ledger.accounts.entries import Entry
+from trainledger.ledger.accounts.incidents import find_incidents
+from trainledger.ledger.accounts.step_frame import step_frame
+from trainledger.ledger.corrections import applied_pauses, located
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.ledger.launches.scheduler_rows import Row
+from trainledger.notices import notice
+from trainledger.records import Ending, Event, Setting
+
+SYNTHETIC_PREFIX = "synthetic-"
+
+
+def book_run(
+    chain: Sequence[Draft],
+    source_ids: Sequence[str],
+    unlogged: Mapping[object, Sequence[Row]],
+    corrections: Sequence[Correction],
+) -> Run:
+    by_lane = defaultdict(list)
+    for index, draft in enumerate(chain):
+        by_lane[draft.lane].append(index)
+    places = list(by_lane.values())
+    lanes = [prepare([chain[i] for i in place], source_ids, corrections) for place in places]
+    # Where each attempt of the run is: its lane, and its index there.
+    where = {i: (lane, n) for lane, p in zip(lanes, places, strict=True) for n, i in enumerate(p)}
+    in_lanes = [where[index] for index in range(len(chain))]
+    attempts = tuple(_attempt(*place) for place in in_lanes)
+    cluster = next((draft.cluster for draft in chain if draft.cluster), None)
+    own = located(attempts, cluster, corrections)
+    entries, paused_s = applied_pauses(_entries(lanes, places, unlogged), attempts, own)
+    lost = _lost_steps(lanes, places)
+    unsaved_steps, unsaved_s = _unsaved(lanes[0]) if chain[0].lane is None else (None, None)
+    stepping = [attempt for attempt in attempts if attempt.last_step is not None]
+    timed = [attempt for attempt in attempts if attempt.launch is not None]
+    name, first_row = _name(chain), chain[0].row
+    run = Run(
+        id=f"r-{attempts[0].anchors[0]}",
+        name=name,
+        cluster=cluster,
+        attempts=attempts,
+        entries=rows.frame(entries),
+        steps=step_frame(in_lanes, source_ids),
+        incidents=find_incidents(
+            attempts, [lane.planned[n] for lane, n in in_lanes], entries, lost
+        ),
+        start=min((attempt.launch or 0.0 for attempt in timed), default=None),
+        end=max((lane.end.time for lane in lanes if lane.extents), default=None),
+        dated=bool(timed) and all(draft.dated for draft in chain),
+        completed=any(lane.drafts[-1].ending == Ending.COMPLETED for lane in lanes),
+        accelerators=_full_size(lanes),
+        first_step=stepping[0].first_step if stepping else None,
+        last_step=_last_step(stepping),
+        lost_steps=sum(lost.values()) if stepping else None,
+        unsaved_steps=unsaved_steps,
+        unsaved_s=unsaved_s,
+        queued_s=first_row.start - first_row.submit if first_row and first_row.submit else None,
+        paused_s=paused_s,
+        pace_s=next((lane.slowness.pace_s for lane in lanes if lane.slowness.pace_s), None),
+        slowdowns=tuple(
+            replace(slowdown, attempt=place[slowdown.attempt])
+            for lane, place in zip(lanes, places, strict=True)
+            for slowdown in lane.slowness.slowdowns
+        ),
+        trust=Trust("measured", notice("stamped_steps")),
+        synthetic=name.startswith(SYNTHETIC_PREFIX),
+    )
+    return replace(run, warnings=tuple(caveats(run, lanes, unlogged)))
+
+
+def _entries(
+    lanes: Sequence[Booking], places: list[list[int]], unlogged: Mapping[object, Sequence[Row]]
+) -> list[Entry]:
+    if not all(lane.extents for lane in lanes):
+        return []
+    start = min((lane.extents[0].launch for lane in lanes), key=lambda moment: moment.time)
+    end = max((lane.end for lane in lanes), key=lambda moment: moment.time)
+    if len(lanes) == 1:
+        lanes[0].enter(start, end, 1.0, unlogged)
+        return lanes[0].entries
+    sizes = [_largest(lane) for lane in lanes]
+    weights = sizes if all(sizes) else [1] * len(lanes)
+    entries = []
+    for lane, place, weight in zip(lanes, places, weights, strict=True):
+        lane.enter(start, end, weight / sum(weights), {})
+        entries += [
+            entry._replace(
+                attempt=place[entry.attempt],
+                incident=None if entry.incident is None else place[entry.incident],
+            )
+            for entry in lane.entries
+        ]
+    return entries
+
+
+def _largest(lane: Booking) -> int:
+    return max(size.full or 0 for size in lane.sizes)
+
+
+def _full_size(lanes: Sequence[Booking]) -> int | None:
+    sizes = [lane.sizes[-1].full or 0 for lane in lanes]
+    return sum(sizes) if all(sizes) else None
+
+
+def _last_step(stepping: Sequence[Attempt]) -> int | None:
+    latest = {attempt.lane: attempt.last_step or 0 for attempt in stepping}
+    return max(latest.values(), default=None)
+
+
+def _name(chain: Sequence[Draft]) -> str:
+    def folder(draft: Draft) -> str | None:
+        parts = draft.settings.get(Setting.CHECKPOINT_DIR, "").split("/")
+        plain = ("", ".", "..", "None", "checkpoint", "checkpoints", "ckpt", "ckpts", "outputs")
+        return next((part for part in reversed(parts) if part not in plain), None)
+
+    for draft in chain:
+        if name := draft.settings.get(Setting.RUN_NAME):
+            return name
+    named = (folder(draft) or (draft.row.name if draft.row else None) for draft in chain)
+    return next(filter(None, named), chain[0].lead.stem or "unnamed")
+
+
+def _attempt(lane: Booking, index: int) -> Attempt:
+    draft, timeline = lane.drafts[index], lane.timelines[index]
+    extent = lane.extents[index] if lane.extents else None
+    last_work = timeline.last_work if timeline else extent.launch if extent else None
+    last_line = last_work.line if last_work else draft.lead.opening
+    if timeline is None and draft.steps.size:
+        last_line = replace(draft.lead.opening, line=int(draft.lead.steps["line"][-1]))
+    hosts = [m for m in draft.marks.get(Event.SETTING, ()) if m.name == Setting.HOST]
+    return Attempt(
+        anchors=draft.anchors,
+        lane=draft.lane,
+        job_id=draft.job_id,
+        job_state=draft.row.state if draft.row and draft.closes_job else None,
+        job_row=draft.row.evidence if draft.row else None,
+        nodes=draft.row.servers if draft.row else (),
+        hosts={m.rank: m.value for m in hosts if m.rank is not None and m.value},
+        accelerators=draft.accelerators,
+        layout=draft.settings.get(Setting.LAYOUT),
+        launch=extent.launch.time if extent else None,
+        ready=timeline.ready.time if timeline and timeline.ready else None,
+        last_work=last_work.time if last_work else None,
+        last_work_line=last_line,
+        end=extent.end.time if extent else None,
+        ending=draft.ending,
+        ending_line=draft.ending_line,
+        stalled=lane.stalled[index],
+        resumed_from=draft.base,
+        first_step=int(draft.steps["step"][0]) if draft.steps.size else None,
+        last_step=draft.last_step,
+        pace_s=timeline.pace_s if timeline and timeline.pace_s > 0 else None,
+        saves=tuple(_saves(lane, index)),
+        spans=tuple(piece.span for piece in draft.pieces),
+    )
+
+
+def _saves(lane: Booking, index: int) -> Iterator[Save]:
+    timeline, blocked = lane.timelines[index], defaultdict[object, float](float)
+    for block in (*timeline.timed, *timeline.untimed) if timeline else ():
+        blocked[block.opening, block.account] += block.end - block.start
+    for save in lane.drafts[index].saves:
+        if save.finished:
+            time = save.finished_at or save.start
+            if time is None and timeline and save.after is not None:
+                time = float(np.interp(save.after, timeline.records["step"], timeline.bounds[1:]))
+            yield Save(
+                step=save.step,
+                time=time,
+                blocked_s=blocked.get((save.opening, "checkpoint"), save.length),
+                evidence=save.closing or save.opening,
+            )
+
+
+def _finished_range(lane: Booking, index: int) -> tuple[int, int]:
+    """An attempt finished the steps above the first number, up to the second."""
+    draft, timeline = lane.drafts[index], lane.timelines[index]
+    base = draft.base or 0
+    if timeline:
+        return base, int(timeline.records["step"][-1])
+    return base, base if draft.last_step is None else draft.last_step - draft.lead.at_start
+
+
+def _lost_steps(lanes: Sequence[Booking], places: list[list[int]]) -> dict[int, int]:
+    """By the attempt whose end lost them."""
+    lost: dict[int, int] = defaultdict(int)
+    for lane, place in zip(lanes, places, strict=True):
+        for index, losses in enumerate(lane.descent.losses):
+            base, top = _finished_range(lane, index)
+            for above, blamed in losses:
+                floor = int(min(top, max(above, base)))
+                lost[place[blamed]] += top - floor
+                top = floor
+    return lost
+
+
+def _unsaved(lane: Booking) -> tuple[int | None, float | None]:
+    """The kept steps since the last finished save, and their time. Unknown if no save is logged."""
+    if not any(draft.saves or draft.loaded for draft in lane.drafts):
+        return None, None
+    index = next((i for i in reversed(lane.descent.lineage) if lane.drafts[i].steps.size), None)
+    if index is None:
+        return None, None
+    base, top = _finished_range(lane, index)
+    top = int(min(top, lane.descent.kept_until[index]))
+    saves = [save.step for save in lane.drafts[index].saves if save.finished and save.step]
+    saved = max([base, *saves]) if index == lane.descent.lineage[-1] else top
+    if (timeline := lane.timelines[index]) is None:
+        return max(0, top - saved), None
+    share = ((timeline.records["step"] - saved) / timeline.counts).clip(0, 1)
+    return max(0, top - saved), float((timeline.work * share).sum()) if top > saved else 0.0

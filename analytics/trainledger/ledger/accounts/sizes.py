@@ -1,0 +1,38 @@
+"""How many accelerators a lane ran on, and how many it should have had."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.records import Event
+
+
+class Size(NamedTuple):
+    since: float
+    running: int | None
+    full: int | None
+    """More than `running` while part is out after a failure."""
+
+
+def trace_sizes(drafts: Sequence[Draft], planned: Sequence[bool]) -> list[Size]:
+    """One for each change. Shrinking after a failure leaves the full size; by plan, it moves it.
+
+    `planned` says for each attempt whether it ended by choice.
+    """
+    known = next((draft.accelerators for draft in drafts if draft.accelerators), None)
+    sizes = [Size(float("-inf"), known, known)]
+    for index, draft in enumerate(drafts):
+        for time, count, by_plan in _changes(draft, not index or planned[index - 1]):
+            _, running, full = sizes[-1]
+            if count != running:
+                sizes.append(Size(time, count, count if by_plan else max(count, full or 0)))
+    return sizes
+
+
+def _changes(draft: Draft, by_plan: bool) -> Iterator[tuple[float, int, bool]]:
+    if draft.launch and draft.accelerators:
+        yield draft.launch.time, draft.accelerators, by_plan
+    resizes = [mark for mark in draft.marks.get(Event.RESIZE, ()) if mark.time is not None]
+    for mark in sorted(resizes, key=lambda one: one.time or 0.0):
+        if (mark.value or "").isdecimal() and int(mark.value or 0):
+            yield mark.time or 0.0, int(mark.value or 0), mark.name == "planned"

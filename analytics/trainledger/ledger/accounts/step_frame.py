@@ -1,0 +1,44 @@
+"""A run's steps as one frame."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from trainledger.books import RUN_STEPS
+from trainledger.ledger.accounts.booking import Booking
+from trainledger.ledger.launches.step_records import FIGURES, Steps
+
+
+def step_frame(slots: Sequence[tuple[Booking, int]], source_ids: Sequence[str]) -> pl.DataFrame:
+    """`slots` gives each attempt's lane, and its index there."""
+    parts, paces, warm, kept = [], [], [], []
+    for lane, index in slots:
+        timeline = lane.timelines[index]
+        own = timeline.records if timeline else lane.drafts[index].steps.copy()
+        if timeline is None:
+            own["time"] = np.nan
+        parts.append(own)
+        paces.append(timeline.step_s if timeline else own["duration_s"])
+        warm.append(timeline.warmup if timeline else np.arange(own.size) < 1)
+        kept.append(own["step"] <= lane.descent.kept_until[index])
+    steps = Steps.joined(parts)
+    attempts = np.repeat(np.arange(len(slots), dtype=np.int32), [own.size for own in parts])
+    return pl.DataFrame(
+        [
+            pl.Series("attempt", attempts),
+            *(steps.series(name) for name in FIGURES),
+            *(pl.Series(name, np.ascontiguousarray(steps[name])) for name in ("step", "line")),
+            pl.Series("time", np.ascontiguousarray(steps["time"]), nan_to_null=True),
+            pl.Series("step_s", np.concatenate(paces), nan_to_null=True),
+            pl.Series("warmup", np.concatenate(warm)),
+            pl.Series("kept", np.concatenate(kept)),
+            _source_ids(steps["source"], source_ids),
+        ]
+    )[RUN_STEPS.names()]
+
+
+def _source_ids(owners: np.ndarray, source_ids: Sequence[str]) -> pl.Series:
+    low, high = (int(owners.min()), int(owners.max()) + 1) if owners.size else (0, 0)
+    names = pl.Series("source_id", source_ids[low:high], pl.Categorical())
+    return names.new_from_index(0, owners.size) if high - low == 1 else names.gather(owners - low)

@@ -1,0 +1,200 @@
+"""Gives each step a time: its stamp, else one from the nearest stamps and reported durations."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trainledger.clocks.zones import Floats
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.ledger.launches.endings import BY_CHOICE
+from trainledger.ledger.launches.garbled import LONGEST_S
+from trainledger.ledger.launches.step_records import median
+from trainledger.records import Clock, Ending, Event
+
+_STRETCH = 1.1
+"""Reported durations are stretched up to this much to meet a stamp; more is a gap of its own."""
+
+
+class _Stamp(NamedTuple):
+    records: int
+    """How many step records come before it."""
+    time: float
+    tight: bool
+    """It was made as the last of those finished, rather than at some time before the next."""
+
+
+def is_stamped(draft: Draft) -> bool:
+    return draft.lead.stamped and (draft.elapsed or draft.lead.clock != Clock.RELATIVE)
+
+
+def stamped_times(draft: Draft) -> Floats:
+    """The stamps, made to rise, with gaps filled and whole seconds evened out for quick steps."""
+    numbers, times = draft.steps["step"], draft.steps["time"]
+    if (missing := np.isnan(times)).any():
+        times = np.where(missing, np.interp(numbers, numbers[~missing], times[~missing]), times)
+    rising = np.maximum.accumulate(times)
+    if (back := rising - times > 600).any():
+        draft.notes.append(
+            f"{draft.lead.source.path}: the clock goes back at step {numbers[back][0]:,}, so "
+            "time is missing from the books. If summer time ended there, give --timezone."
+        )
+    gaps = np.diff(rising)
+    if gaps.size < 2 or (rising[:1000] % 1).any() or (usual := median(gaps)) >= 5:
+        return rising
+    if (np.abs(gaps - usual) == 1).sum() < 3 and usual % 1 == 0:  # the steps take whole seconds
+        return rising
+    knots = np.r_[True, np.diff(rising // 30) > 0]
+    knots[-1] = True
+    long = np.flatnonzero(gaps > usual + 1)
+    knots[long] = knots[long + 1] = True
+    return np.asarray(np.interp(numbers, numbers[knots], rising[knots]))
+
+
+def placed_times(draft: Draft) -> Floats | None:
+    """The instant that steps began, then each record's. None without stamps or durations."""
+    spans = _reported_spans(draft)
+    if spans is None or draft.launch is None:
+        return None
+    resumed = _after_pauses(draft, spans)
+    spans, unmeasured = _with_pauses(draft, spans)
+    stamps = [stamp for stamp in _stamps(draft) if stamp.records + 1 not in resumed]
+    stamps = sorted([*stamps, *resumed.values()], key=lambda stamp: stamp[:2])
+    opening = [stamp for stamp in stamps if not stamp.records]
+    later = [stamp for stamp in stamps if stamp.records]
+    if (ended := _end(draft)) is not None:
+        later.append(_Stamp(spans.size, ended, False))
+    if not opening and all(draft.launch.time < stamp.time for stamp in later):
+        opening = [_Stamp(0, draft.launch.time, False)]
+    began = _beginning(draft, spans, opening, later)
+    at, time = 0, began
+    reported = np.r_[0.0, np.cumsum(spans)]
+    for stamp in later:
+        upto = stamp.records
+        if not stamp.tight and time + reported[upto] - reported[at] <= stamp.time:
+            if upto == spans.size or time + reported[upto + 1] - reported[at] >= stamp.time:
+                continue
+            upto += 1  # the next record cannot be earlier than a line that comes before it
+        if upto > at:
+            _fit(spans[at:upto], unmeasured[at:upto], max(0.0, stamp.time - time), first=not at)
+            at, time = upto, max(time, stamp.time)
+    return np.asarray(began + np.r_[0.0, np.cumsum(spans)])
+
+
+def _end(draft: Draft) -> float | None:
+    """The attempt's end, where something other than its last stamp says that it is the end."""
+    if draft.closes_job and draft.row and draft.row.end:
+        return draft.row.end
+    ending = draft.latest(Event.END)
+    return ending.time if ending else None
+
+
+def _reported_spans(draft: Draft) -> Floats | None:
+    steps = draft.steps
+    if draft.lead.stamped:  # elapsed times, in an attempt that has a date from elsewhere
+        known = ~np.isnan(steps["time"])
+        elapsed = np.interp(steps["step"], steps["step"][known], steps["time"][known])
+        return np.diff(np.maximum.accumulate(elapsed), prepend=0.0)
+    durations = np.where(steps["duration_s"] >= 0, steps["duration_s"], np.nan)
+    if not (known := np.isfinite(durations)).any():
+        return None
+    durations[~known] = median(durations[known])
+    spans = durations * np.diff(steps["step"], prepend=draft.base or 0)
+    return np.asarray(np.where(spans <= LONGEST_S, spans, 0.0))
+
+
+def _with_pauses(draft: Draft, spans: Floats) -> tuple[Floats, np.ndarray]:
+    """Adds the pauses that a trainer leaves out of its step time, and marks those of no length."""
+    numbers = draft.steps["step"]
+    paused, unmeasured = np.zeros(spans.size + 1), np.zeros(spans.size + 1, dtype=bool)
+    for pause in draft.pauses:
+        if pause.after is not None:
+            at = np.searchsorted(numbers, pause.after, "right")
+            paused[at] += pause.length or 0.0
+            unmeasured[at] |= pause.length is None
+    counts = np.diff(numbers, prepend=draft.base or 0)
+    each = spans / counts
+    clear = each[1:][(paused[1:-1] == 0) & ~unmeasured[1:-1]]
+    overrun = spans - counts * (median(clear) if clear.size else each.min())
+    return np.where(overrun >= 0.8 * paused[:-1], spans, spans + paused[:-1]), unmeasured[:-1]
+
+
+def _after_pauses(draft: Draft, spans: Floats) -> dict[int, _Stamp]:
+    """Where an unstamped evaluation comes before a stamped save, the stamps do not tell when the
+    step before them finished. They tell when the next began, and so when it finished."""
+    numbers, between = draft.steps["step"], defaultdict(list)
+    for pause in sorted(draft.pauses, key=lambda pause: pause.opening.line):
+        if pause.after is not None and pause.after < numbers[-1]:
+            between[int(np.searchsorted(numbers, pause.after, "right"))].append(pause)
+    counts = np.diff(numbers, prepend=draft.base or 0)
+    pace_s = median(spans / counts)
+    return {
+        at + 1: _Stamp(at + 1, pauses[-1].end + counts[at] * pace_s, True)
+        for at, pauses in between.items()
+        if pauses[0].length is None and pauses[0].start is None and pauses[-1].measured
+    }
+
+
+def _stamps(draft: Draft) -> Iterator[_Stamp]:
+    numbers = draft.steps["step"]
+    backwards = sorted(draft.pauses, key=lambda pause: -pause.opening.line)
+    first_pauses = {pause.after: pause for pause in backwards}.values()
+    # A pause that opens straight after a step line is stamped as that step finishes.
+    tight = {p.opening for p in first_pauses if p.start and (p.step or 0) <= (p.after or 0)}
+    for piece in draft.pieces[:8]:
+        if not piece.steps.size:
+            continue
+        for mark in piece.marks:
+            if mark.time is None:
+                continue
+            if mark.after is None:
+                if piece.steps["step"][0] == numbers[0]:
+                    yield _Stamp(0, mark.time, mark.kind == Event.TRAIN_START)
+                continue
+            records = int(np.searchsorted(numbers, mark.after, "right"))
+            yield _Stamp(records, mark.time, mark.evidence in tight)
+
+
+def _beginning(draft: Draft, spans: Floats, opening: list[_Stamp], later: list[_Stamp]) -> float:
+    """When steps began. Where no line says, as late as the stamps after them allow, unless a
+    crash or a long silence suggests that the unexplained time came at the end."""
+    told = [stamp.time for stamp in opening if stamp.tight]
+    floor = told[-1] if told else max((stamp.time for stamp in opening), default=-np.inf)
+    if not later:
+        return floor
+    bound = next((stamp for stamp in later if stamp.tight), later[0])
+    latest = bound.time - float(spans[: bound.records].sum())
+    count = draft.steps["step"][0] - (draft.base or 0)
+    if count > 2 * draft.interval and floor - latest > spans[0] / 3:
+        # Too many steps for the time: the log's first part is cut out, or the counter is offset.
+        draft.base = int(draft.steps["step"][0]) - draft.interval
+        latest += spans[0] * (1 - draft.interval / count)
+        spans[0] *= draft.interval / count
+    if not told and 0 < floor - latest <= spans[0] + 1:  # Lines printed during the first record.
+        return max(latest, opening[0].time)
+    if told or latest < floor:
+        return floor
+    if at_end := bound.records == spans.size and not bound.tight:
+        latest -= sum(p.length or 0.0 for p in draft.pauses if p.after == draft.last_step)
+    clean = draft.ending in (Ending.COMPLETED, Ending.CLEAN_EXIT)
+    if (
+        at_end
+        and opening
+        and not clean
+        and (draft.ending not in BY_CHOICE or latest > floor + 1800)
+    ):
+        return floor
+    return max(floor, latest)
+
+
+def _fit(spans: Floats, unmeasured: np.ndarray, total: float, *, first: bool) -> None:
+    """Changes `spans` in place to add up to `total`."""
+    reported = float(spans.sum())
+    spare = total - reported
+    if spare > 0 and unmeasured.any():
+        spans[unmeasured] += spare / unmeasured.sum()
+    elif reported <= 0 or spare > max(60.0, reported * (_STRETCH - 1)):
+        spans[0 if first else -1] += spare
+    else:
+        spans *= total / reported

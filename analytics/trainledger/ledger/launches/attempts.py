@@ -1,0 +1,313 @@
+"""What the lines of one launch say about it, before it has a place in a run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from trainledger.books import Evidence
+from trainledger.clocks.host_clock import Doubts
+from trainledger.ledger.launches.endings import find_ending
+from trainledger.ledger.launches.grouping import BEGINNINGS, Launch, fullness
+from trainledger.ledger.launches.marks import Mark
+from trainledger.ledger.launches.pauses import Pause, find_pauses
+from trainledger.ledger.launches.pieces import Piece, anchor, each_step_once
+from trainledger.ledger.launches.scheduler_rows import Row
+from trainledger.ledger.launches.step_records import Steps, median
+from trainledger.records import Clock, Ending, Event, Setting
+
+_LOADS = (Event.RESTORE_START, Event.RESTORE_END)
+
+
+class Moment(NamedTuple):
+    """A time, the line that it rests on, and whether that line states it."""
+
+    time: float
+    line: Evidence
+    stamped: bool = True
+
+
+@dataclass(eq=False, kw_only=True)
+class Draft:
+    """An attempt in the making."""
+
+    pieces: list[Piece]
+    """The fullest first."""
+    marks: dict[str, list[Mark]]
+    """By kind. Their times are all instants, or all elapsed times if the launch is `elapsed`."""
+    settings: Mapping[str, str]
+    cluster: str | None
+    job_id: str | None
+    row: Row | None
+    steps: Steps
+    pauses: list[Pause]
+    elapsed: bool
+    """Its only clock counts from an origin without a date."""
+    dated: bool
+    launch: Moment | None
+    last_line: Moment | None
+    """The last stamp of its trainer or launcher."""
+    end: Moment | None = None
+    doubtful_s: float = 0.0
+    """It may have hung this long past its `end`, if the kill was not stamped in another zone."""
+    closes_job: bool = False
+    ending: Ending = Ending.OPEN
+    ending_line: Evidence | None = None
+    interval: int = 1
+    """Steps between records."""
+    loaded: int | None = None
+    """The step of the run's own checkpoint that it says it loaded."""
+    fresh: bool = False
+    """It says that it starts without one."""
+    base: int | None = None
+    """The step before its first, on its own counter."""
+    anchors: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def lead(self) -> Piece:
+        return self.pieces[0]
+
+    @property
+    def lane(self) -> str | None:
+        return self.lead.lane
+
+    @property
+    def start(self) -> float | None:
+        return self.launch.time if self.launch and not self.elapsed else None
+
+    @property
+    def last_step(self) -> int | None:
+        return int(self.steps["step"][-1]) if self.steps.size else None
+
+    @property
+    def counter_reset(self) -> bool:
+        """It loads the run's own checkpoint, yet counts from the start again."""
+        return bool(self.loaded and self.base is not None and self.base <= 0 < self.loaded - 1)
+
+    @property
+    def resume(self) -> int | None:
+        """The step that it takes up, on the counter of the attempts before."""
+        return self.loaded if self.counter_reset else self.base
+
+    @property
+    def afresh(self) -> bool:
+        return self.resume is not None and self.resume <= 0 and self.loaded is None
+
+    @property
+    def saves(self) -> list[Pause]:
+        return [pause for pause in self.pauses if pause.account == "checkpoint"]
+
+    @property
+    def trained_unseen(self) -> bool:
+        """It has no step line, yet it saves a step beyond the one that it began from."""
+        if self.steps.size or self.base is None:
+            return False
+        return any(save.step_stated and (save.step or 0) > self.base + 1 for save in self.saves)
+
+    @property
+    def headless(self) -> bool:
+        """Its log shows no start-up."""
+        return not any(kind in self.marks for kind in BEGINNINGS)
+
+    @property
+    def accelerators(self) -> int | None:
+        """What the job held; for one of several launches in a job, what the trainer used."""
+        used, held = self.number(Setting.ACCELERATORS), self.row and self.row.accelerators
+        return (used if self.lane or not self.closes_job else None) or held or used
+
+    def number(self, name: Setting) -> int | None:
+        text = self.settings.get(name, "")
+        return int(text) if text.isdecimal() and 0 < int(text) < 1 << 62 else None
+
+    def shift(self, seconds: float) -> None:
+        """Moves an attempt whose times are elapsed ones."""
+        self.steps["time"] = self.steps["time"] + seconds
+        self.launch, self.last_line, self.end = (
+            one and one._replace(time=one.time + seconds)
+            for one in (self.launch, self.last_line, self.end)
+        )
+        for marks in self.marks.values():
+            for mark in marks:
+                mark.time = None if mark.time is None else mark.time + seconds
+        self.pauses = find_pauses(self.pieces, elapsed=True)
+
+    def first(self, *kinds: str) -> Moment | None:
+        """The earliest stamp among the marks of these kinds."""
+        stamped = [m for kind in kinds for m in self.marks.get(kind, ()) if m.time is not None]
+        return moment(min(stamped, key=_time)) if stamped else None
+
+    def latest(self, *kinds: str) -> Moment | None:
+        stamped = [m for kind in kinds for m in self.marks.get(kind, ()) if m.time is not None]
+        return moment(max(stamped, key=_time)) if stamped else None
+
+
+def _time(mark: Mark) -> float:
+    return mark.time or 0.0
+
+
+def moment(mark: Mark) -> Moment:
+    return Moment(mark.time or 0.0, mark.evidence)
+
+
+def draft_attempts(
+    launches: Sequence[Launch],
+    rows: Mapping[Launch, Row],
+    source_ids: Sequence[str],
+    doubts: Doubts,
+) -> list[Draft]:
+    """In order of launch; those without a date last, in the order of their files."""
+    drafts = [_draft(launch, rows.get(launch), source_ids) for launch in launches]
+    drafts.sort(key=_order)
+    of_row = defaultdict(list)
+    for draft in drafts:
+        if draft.row:
+            of_row[draft.row, draft.lane].append(draft)
+    for (row, _), held in of_row.items():
+        _fit_to_row(row, held)
+    for draft in drafts:
+        if doubts:
+            marks = (mark for piece in draft.pieces for mark in piece.marks)
+            draft.doubtful_s = max((doubts.get((m.source_id, m.line), 0) for m in marks), default=0)
+        closed = draft.row if draft.closes_job else None
+        draft.ending, draft.ending_line = find_ending(draft.marks.get(Event.END, ()), closed)
+        if draft.ending != Ending.COMPLETED and _reached_its_goal(draft):
+            draft.ending, draft.ending_line = Ending.COMPLETED, None
+    drafts.sort(key=_order)
+    _give_anchors(drafts)
+    return drafts
+
+
+def _order(draft: Draft) -> tuple[float, str, int]:
+    start = np.inf if draft.start is None else draft.start
+    return start, draft.lead.source.path, draft.lead.first_line
+
+
+def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
+    pieces = sorted(launch.pieces, key=fullness, reverse=True)
+    elapsed = launch.start == np.inf and row is None
+    marks = defaultdict(list)
+    for piece in pieces:
+        for mark in piece.marks:
+            mark.time = mark.time if elapsed else mark.instant
+            marks[mark.kind].append(mark)
+    steps = _merged_steps(pieces)
+    stamps = [mark for kind in marks.values() for mark in kind if mark.time is not None]
+    moments = [moment(pick(stamps, key=_time)) for pick in (min, max)] if stamps else []
+    if pieces[0].stamped and (elapsed or pieces[0].clock != Clock.RELATIVE):
+        for index in np.nanargmin(steps["time"]), np.nanargmax(steps["time"]):
+            record = steps.row(int(index))
+            line = Evidence(source_ids[record["source"]], record["line"])
+            moments.append(Moment(record["time"], line))
+    draft = Draft(
+        pieces=pieces,
+        marks=dict(marks),
+        settings=launch.settings,
+        cluster=launch.lead.cluster or (row.cluster if row else None),
+        job_id=row.job_id if row else launch.job_id,
+        row=row,
+        steps=steps,
+        pauses=find_pauses(pieces, elapsed),
+        elapsed=elapsed,
+        dated=not elapsed and all(piece.clock != Clock.YEARLESS for piece in pieces),
+        launch=min(moments, key=lambda one: one.time, default=None),
+        last_line=max(moments, key=lambda one: one.time, default=None),
+    )
+    if elapsed and draft.launch:
+        draft.launch = Moment(min(0.0, draft.launch.time), pieces[0].opening, stamped=False)
+    draft.end = draft.last_line
+    _find_resume(draft)
+    return draft
+
+
+def _merged_steps(pieces: Sequence[Piece]) -> Steps:
+    """The fullest piece's steps, and those that others on the same kind of clock add."""
+    lead = pieces[0]
+    parts = [lead.steps]
+    for piece in pieces[1:]:
+        steps = piece.steps
+        if not steps.size:
+            continue
+        if (fullness(piece)[:2], piece.at_start) != (fullness(lead)[:2], lead.at_start):
+            steps = steps[np.isin(steps["step"], lead.steps["step"])]
+            steps["time"] = np.nan
+        parts.append(steps)
+        if len(parts) > 32:
+            parts = [each_step_once(Steps.joined(parts))]
+    if len(parts) == 1:
+        return parts[0].copy()
+    return each_step_once(Steps.joined(parts))
+
+
+def _find_resume(draft: Draft) -> None:
+    numbers = draft.steps["step"]
+    if numbers.size > 1:
+        draft.interval = max(1, round(median(np.diff(numbers[-200:]))))
+    if numbers.size < 3:
+        draft.interval = max(draft.interval, draft.number(Setting.LOG_INTERVAL) or 1)
+    loads = [mark for kind in _LOADS for mark in draft.marks.get(kind, ()) if mark.after is None]
+    stated = [mark.step for mark in loads if mark.step is not None and mark.step >= 0]
+    begins = [m.step for m in draft.marks.get(Event.TRAIN_START, ()) if m.step is not None]
+    draft.fresh = Event.FRESH_START in draft.marks and not stated
+    draft.loaded = stated[-1] if stated else None
+    draft.base = begins[0] if begins else 0 if draft.fresh else draft.loaded
+    if numbers.size:
+        before_first = int(numbers[0]) - 1
+        if draft.base is None:
+            draft.base = before_first
+        elif draft.base > before_first + 1:  # the counter starts again, within one interval of 0
+            draft.base = min(0, before_first) if numbers[0] <= draft.interval else before_first
+        else:
+            draft.base = min(draft.base, before_first)
+    if not draft.loaded or (draft.counter_reset and not _loads_its_own(draft, loads)):
+        draft.fresh = draft.fresh or (draft.loaded is not None and (draft.base or 0) <= 0)
+        draft.loaded = None
+
+
+def _loads_its_own(draft: Draft, loads: Sequence[Mark]) -> bool:
+    """Weights from another run's checkpoint are no resume."""
+    own = draft.settings.get(Setting.CHECKPOINT_DIR, "").rstrip("/")
+    paths = [mark.value for mark in loads if mark.value]
+    paths = paths or [draft.settings.get(Setting.LOAD_DIR, own)]
+    return any(f"{path}/".startswith(f"{own}/") or not own for path in paths)
+
+
+def _fit_to_row(row: Row, drafts: Sequence[Draft]) -> None:
+    """A row sets the launch of its first attempt and the end of its last."""
+    first, last = drafts[0], drafts[-1]
+    working = [first.first(Event.TRAIN_START), first.last_line]
+    if first.lead.stamped and first.lead.clock != Clock.RELATIVE:
+        working.append(Moment(float(np.nanmin(first.steps["time"])), row.evidence))
+    if all(row.start <= one.time for one in working if one):
+        first.launch = Moment(row.start, row.evidence)
+    last.closes_job = True
+    if row.seen_until is None:
+        last.end = last.end or last.launch
+        return
+    if row.end is not None or last.end is None or row.seen_until > last.end.time:
+        last.end = Moment(row.seen_until, row.evidence)
+
+
+def _reached_its_goal(draft: Draft) -> bool:
+    """An attempt that dies while it saves its last step leaves no model."""
+    goal = draft.number(Setting.LAST_STEP)
+    if goal is None or draft.last_step != goal or draft.lead.at_start:
+        return False
+    last_saves = [save.finished for save in draft.saves if save.step == goal]
+    return any(last_saves) or not last_saves or draft.ending in (Ending.OPEN, Ending.CLEAN_EXIT)
+
+
+def _give_anchors(drafts: Sequence[Draft]) -> None:
+    """Two files of one name that start in the same second are told apart by their folders."""
+    taken: set[str] = set()
+    for draft in drafts:
+        pieces = sorted(draft.pieces, key=lambda one: (not one.of_a_trainer, one.start or 0.0))
+        tokens = [
+            anchor(piece.anchor, piece.source.path) if piece.anchor in taken else piece.anchor
+            for piece in pieces
+            if piece.anchor
+        ]
+        draft.anchors = tuple(dict.fromkeys(tokens))
+        taken.update(tokens)

@@ -1,0 +1,57 @@
+"""How an attempt ended, from its own lines and the scheduler's row. Why is for diagnosis."""
+
+from collections.abc import Sequence
+
+from trainledger.books import Evidence
+from trainledger.ledger.launches.marks import Mark
+from trainledger.ledger.launches.scheduler_rows import Row
+from trainledger.records import Ending
+
+BY_CHOICE = (Ending.CLEAN_EXIT, Ending.TIME_LIMIT, Ending.PREEMPTED, Ending.CANCELLED)
+"""Endings that are planned if training was healthy until then."""
+
+OF_STATE = {
+    "COMPLETED": Ending.CLEAN_EXIT,
+    "TIMEOUT": Ending.TIME_LIMIT,
+    "DEADLINE": Ending.TIME_LIMIT,
+    "PREEMPTED": Ending.PREEMPTED,
+    "REQUEUED": Ending.PREEMPTED,
+    "CANCELLED": Ending.CANCELLED,
+    "NODE_FAIL": Ending.NODE_FAILURE,
+    "BOOT_FAIL": Ending.NODE_FAILURE,
+    "FAILED": Ending.CRASHED,
+    "OUT_OF_MEMORY": Ending.CRASHED,
+}
+
+_KILLS = (Ending.NODE_FAILURE, Ending.TIME_LIMIT, Ending.PREEMPTED, Ending.CANCELLED)
+_GRACE_S = 60.0
+"""A launcher reports a crash when the scheduler signals it, up to this long before the kill."""
+
+
+def find_ending(marks: Sequence[Mark], row: Row | None) -> tuple[Ending, Evidence | None]:
+    """The ending and the line that says so."""
+    said: dict[Ending, tuple[float | None, Evidence]] = {}
+    for mark in sorted(marks, key=lambda one: (one.time is None, one.time)):
+        if mark.name in tuple(Ending):
+            said.setdefault(Ending(mark.name), (mark.time, mark.evidence))
+    if Ending.COMPLETED in said:
+        return Ending.COMPLETED, said[Ending.COMPLETED][1]
+    if row and (ending := OF_STATE.get(row.state or "")):
+        # Slurm prints a bare CANCELLED when it tears down the steps of a job that has failed.
+        if ending == Ending.CRASHED:
+            said.pop(Ending.CANCELLED, None)
+        if ending not in (Ending.CRASHED, Ending.CLEAN_EXIT) or not said:
+            said.setdefault(ending, (row.end, row.evidence))
+        elif ending == Ending.CRASHED and row.state == "OUT_OF_MEMORY":
+            said.setdefault(ending, (None, row.evidence))
+    crashed_at = said.get(Ending.CRASHED, (None,))[0]
+    for ending in _KILLS:
+        if ending in said:
+            time, line = said[ending]
+            crash_first = time and crashed_at and crashed_at < time - _GRACE_S
+            if ending == Ending.NODE_FAILURE or not crash_first:
+                return ending, line
+    for ending in (Ending.CRASHED, Ending.CLEAN_EXIT):
+        if ending in said:
+            return ending, said[ending][1]
+    return Ending.OPEN, None

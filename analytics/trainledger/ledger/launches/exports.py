@@ -1,0 +1,124 @@
+"""Fits a tracker's export to the trainer's logs: it may number steps differently, and it runs on
+across restarts."""
+
+import itertools
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trainledger.ledger.launches.grouping import BEGINNINGS
+from trainledger.ledger.launches.pieces import Piece, anchor
+from trainledger.ledger.launches.step_records import ABSENT, Steps, median
+from trainledger.records import Clock
+
+_EXPORTS = ("table", "tensorboard")
+"""The formats of trackers. They name no checkpoint, so nothing else in them has a number."""
+_SAME_STEP_S = 30.0
+_COMPARED_LOGS = 64
+_COMPARED_STEPS = 200
+
+
+def renumbered(pieces: Sequence[Piece]) -> list[Piece]:
+    """Each export takes the numbers of the log that shows the same steps."""
+    stepping = [piece for piece in pieces if piece.steps.size >= 3]
+    logs = [piece for piece in stepping if piece.source.format not in _EXPORTS]
+    votes: dict[object, Counter[int]] = defaultdict(Counter)
+    for export in (piece for piece in stepping if piece.source.format in _EXPORTS):
+        for log in [log for log in logs if _may_be_one(export, log)][:_COMPARED_LOGS]:
+            if (shift := _shift(export, log)) is not None:
+                votes[export.source.id, export.stream][shift] += 1
+    shifts = {writer: counted.most_common(1)[0][0] for writer, counted in votes.items()}
+    return [_shifted(piece, shifts.get((piece.source.id, piece.stream), 0)) for piece in pieces]
+
+
+def _may_be_one(export: Piece, log: Piece) -> bool:
+    if (export.cluster, export.lane) != (log.cluster, log.lane):
+        return False
+    return (export.start or 0) <= (log.end or np.inf) and (log.start or 0) <= (export.end or np.inf)
+
+
+def _shift(export: Piece, log: Piece) -> int | None:
+    """By their losses; without those, by their stamps if one starts at 0 and the other does not."""
+    shared = {shift: _shared(export.steps, log.steps, shift) for shift in (0, 1, -1)}
+    shared = {shift: pair for shift, pair in shared.items() if pair[0].size >= 3}
+    if not (export.steps.blank("loss").all() or log.steps.blank("loss").all()):
+        errors = {shift: _loss_error(*pair) for shift, pair in shared.items()}
+        best = min(errors, key=lambda shift: errors[shift], default=None)
+        clearly = best == 0 or (best and errors[best] < errors.get(0, np.inf) / 3)
+        return best if best is not None and clearly and errors[best] < 2e-3 else None
+    shift = int(export.steps["step"][0] == 0) - int(log.steps["step"][0] == 0)
+    if shift not in shared or Clock.RELATIVE in (export.clock, log.clock) or log.at_start:
+        return None
+    ours, theirs = shared[shift]
+    step_s = median(np.diff(theirs["time"]) / np.diff(theirs["step"]))
+    return shift if median(np.abs(ours["time"] - theirs["time"])) < step_s / 4 else None
+
+
+def _shared(export: Steps, log: Steps, shift: int) -> tuple[Steps, Steps]:
+    """The first records that would be of the same steps."""
+    first = max(export["step"][0] + shift, log["step"][0])
+    ours = export[int(np.searchsorted(export["step"], first - shift)) :][: 50 * _COMPARED_STEPS]
+    rows = np.minimum(np.searchsorted(log["step"], ours["step"] + shift), log.size - 1)
+    same = np.flatnonzero(log["step"][rows] == ours["step"] + shift)[:_COMPARED_STEPS]
+    return ours[same], log[rows[same]]
+
+
+def _loss_error(ours: Steps, theirs: Steps) -> float:
+    """The usual relative difference; infinite without three losses to compare."""
+    one, other = ours["loss"], theirs["loss"]
+    sound = np.isfinite(one) & np.isfinite(other) & (one != ABSENT) & (other != ABSENT) & (one != 0)
+    return median(np.abs(other[sound] / one[sound] - 1)) if sound.sum() >= 3 else np.inf
+
+
+def _shifted(piece: Piece, shift: int) -> Piece:
+    if not shift or not piece.steps.size:
+        return piece
+    steps = piece.steps.copy()
+    steps["step"] = steps["step"] + shift
+    marks = [m if m.after is None else replace(m, after=m.after + shift) for m in piece.marks]
+    return replace(piece, steps=steps, marks=marks, renumbered=shift)
+
+
+def cut_at_launches(pieces: Sequence[Piece]) -> list[Piece]:
+    """A tracker keeps each step once, so its export hides the restarts that other logs show."""
+    begun = [one for one in pieces if _timed(one) and one.has(*BEGINNINGS)]
+    begun.sort(key=lambda one: one.start or 0.0)
+    starts = [one.start or 0.0 for one in begun]
+    cut = []
+    for piece in pieces:
+        if piece.marks or not _timed(piece):
+            cut.append(piece)
+            continue
+        low, high = (bisect_left(starts, time or 0.0) for time in (piece.start, piece.end))
+        rows = sorted({_row_after(piece, other) for other in begun[low:high]} - {0})
+        cut += _parts(piece, rows) if rows else [piece]
+    return cut
+
+
+def _timed(piece: Piece) -> bool:
+    return piece.stamped and piece.start is not None and piece.clock != "relative"
+
+
+def _row_after(piece: Piece, other: Piece) -> int:
+    """The first record after `other` launched, if it is one of its steps; else 0."""
+    row = int(np.searchsorted(piece.steps["time"], other.start or 0.0))
+    if row == piece.steps.size or other.lane != piece.lane:
+        return 0
+    record, theirs = piece.steps.row(row), other.steps
+    time = np.interp(record["step"], theirs["step"], theirs["time"], np.nan, np.nan)
+    return row if abs(time - record["time"]) <= _SAME_STEP_S else 0
+
+
+def _parts(piece: Piece, rows: Sequence[int]) -> Iterator[Piece]:
+    for low, high in itertools.pairwise([0, *rows, piece.steps.size]):
+        steps = piece.steps[low:high]
+        yield replace(
+            piece,
+            steps=steps,
+            first_line=int(steps["line"].min()),
+            last_line=int(steps["line"].max()),
+            anchor=anchor(piece.anchor, int(steps["step"][0])) if low else piece.anchor,
+        )

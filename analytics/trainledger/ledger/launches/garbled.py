@@ -1,0 +1,69 @@
+"""Sets aside what cannot be true of a log: a garbled step, a stamp from another clock."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from trainledger.ledger.launches.marks import Mark
+from trainledger.ledger.launches.step_records import Steps
+from trainledger.records import Event, lone_leaps
+from trainledger.units import DAY
+
+_OUT_OF_ORDER_S = 600.0
+"""Lines of one launch are out of order by less than this."""
+_BUFFERED = 200
+"""Up to this many step lines may wait in a buffer while later lines are written."""
+LONGEST_S = 30 * DAY
+"""No save, evaluation or logging interval takes longer."""
+_STARTS = [Event.LAUNCH, Event.TRAIN_START, Event.RESTORE_START, Event.RESTORE_END]
+
+
+def possible_durations(events: pl.DataFrame) -> list[float | None]:
+    reported = events["duration_s"].to_list()
+    return [one if one is not None and 0 <= one <= LONGEST_S else None for one in reported]
+
+
+def without_garbled(steps: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """Drops a record whose step leaps away and straight back, as when two writers collide."""
+    rows = lone_leaps(steps["step"].to_numpy())
+    if not rows.size:
+        return steps
+    lines, ranks = steps["line"].to_numpy(), steps["rank"].fill_null(-1).to_numpy()
+    starts = np.sort(events.filter(pl.col("kind").is_in(_STARTS))["line"].to_numpy())
+    quiet = np.searchsorted(starts, lines[rows - 1]) == np.searchsorted(starts, lines[rows + 1])
+    kept = np.ones(steps.height, dtype=bool)
+    kept[rows[quiet & (ranks[rows] == ranks[rows - 1])]] = False
+    return steps.filter(kept)
+
+
+def blank_lone_stamps(steps: Steps) -> None:
+    """A step stamped far outside the two around it is left to be placed between them."""
+    times = steps["time"]
+    back = np.flatnonzero(times[1:] < times[:-1] - _OUT_OF_ORDER_S)
+    if not back.size:
+        return
+    rows = np.union1d(back, back + 1)
+    rows = rows[(rows > 0) & (rows < times.size - 1)]
+    apart_s = times[rows + 1] - times[rows - 1]
+    rows = rows[(apart_s >= 0) & (apart_s < np.abs(times[rows] - times[rows - 1]))]
+    if rows.size:
+        steps["time"] = times = times.copy()
+        times[rows] = np.nan
+
+
+def blank_foreign_stamps(steps: Steps, marks: Sequence[Mark], offset: int) -> None:
+    """A line far earlier than the step before it, or far later than many steps after it, quotes
+    a date or keeps another zone. `offset` is the position of the first of `steps`."""
+    times, floor = steps["time"], -np.inf
+    for mark in marks:
+        if (time := mark.instant) is None:
+            continue
+        if mark.kind not in (Event.ALIVE, Event.END, Event.SETTING):
+            floor = floor if floor > -np.inf else time
+            continue
+        at = min(mark.position - offset, times.size)
+        earliest = times[at - 1] if at > 0 else floor
+        latest = times[-1] if times.size - at > _BUFFERED else np.inf
+        if time < earliest - _OUT_OF_ORDER_S or time > latest + _OUT_OF_ORDER_S:
+            mark.time = None

@@ -1,0 +1,151 @@
+"""Finds the scheduler row of each launch."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import polars as pl
+
+from trainledger import hosts
+from trainledger.books import Evidence
+from trainledger.errors import InputError
+from trainledger.ledger.launches.grouping import JobOf, Launch
+from trainledger.ledger.launches.pieces import Piece
+from trainledger.ledger.logs import Logs
+from trainledger.records import Setting
+from trainledger.units import HOUR
+
+_SKEW_S = 120.0
+"""How far the clocks of a scheduler and a trainer may differ."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A job record that started."""
+
+    cluster: str | None
+    job_id: str | None
+    name: str | None
+    user: str | None
+    state: str | None
+    submit: float | None
+    start: float
+    end: float | None
+    seen_until: float | None
+    node_list: str | None
+    nodes: int | None
+    accelerators: int | None
+    source_id: str
+    line: int
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.source_id, self.line or 1)
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        try:
+            return tuple(map(hosts.canonical, hosts.expand(self.node_list or "")))
+        except InputError:
+            return ()
+
+
+def rows_of(jobs: pl.DataFrame) -> list[Row]:
+    started = jobs.filter(pl.col("start").is_not_null()).sort("start", "job_id")
+    return [Row(*values) for values in started.select(f.name for f in fields(Row)).rows()]
+
+
+def job_finder(logs: Logs) -> JobOf:
+    """Gives a piece's job id. A pod stands for the job record that it belonged to at the time."""
+    pods = defaultdict(list)
+    named = logs.aliases.filter(pl.col("job_id").is_not_null()).sort("time", "job_id")
+    for alias, time, job in named.select("alias", "time", "job_id").rows():
+        pods[alias].append((time, job))
+
+    def job_of(piece: Piece) -> str | None:
+        known = pods.get(piece.stream) or pods.get(piece.job_id)
+        if not known:
+            return piece.job_id
+        begun = [job for time, job in known if (time or 0) <= (piece.start or np.inf) + 5]
+        return str(begun[-1] if begun else known[0][1])
+
+    return job_of
+
+
+def join_rows(
+    launches: Sequence[Launch], jobs: pl.DataFrame, *, by_time: bool = True
+) -> dict[Launch, Row]:
+    """By job id; else by time, where exactly one row that no id claims fits."""
+    if not jobs.height or not launches:
+        return {}
+    ids = list({launch.job_id for launch in launches if launch.job_id})
+    by_id = defaultdict(list)
+    for row in rows_of(jobs.filter(pl.col("job_id").is_in(ids))):
+        by_id[row.job_id].append(row)
+    found = {}
+    for launch in launches:
+        rows = [row for row in by_id.get(launch.job_id, ()) if _same_cluster(launch, row)]
+        if launch.start == np.inf and len(rows) == 1:
+            found[launch] = rows[0]
+        elif near := [row for row in rows if _overlap(launch, row) > -_SKEW_S]:
+            found[launch] = max(near, key=lambda row: _overlap(launch, row))
+    # A number in a file's name need not be a job id, but one that the export knows is.
+    nameless = [one for one in launches if one.start < np.inf and one.job_id not in by_id]
+    if nameless and by_time:
+        found |= _by_time(nameless, jobs.filter(~pl.col("job_id").is_in(ids).fill_null(False)))
+    return found
+
+
+def _same_cluster(launch: Launch, row: Row) -> bool:
+    return launch.lead.cluster is None or row.cluster in (None, launch.lead.cluster)
+
+
+def _overlap(launch: Launch, row: Row) -> float:
+    return min(launch.end, row.end or np.inf) - max(launch.start, row.start)
+
+
+def _by_time(launches: Sequence[Launch], jobs: pl.DataFrame) -> dict[Launch, Row]:
+    """A row fits if it spans the launch, is of its size, and began within the hour before it or
+    holds the launch before it in the same file."""
+    jobs = jobs.filter(pl.col("start").is_not_null())
+    order = jobs["start"].arg_sort().to_numpy()
+    starts, ends = (jobs[name].fill_null(np.inf).to_numpy()[order] for name in ("start", "end"))
+    found: dict[Launch, Row] = {}
+    held: dict[str, Row] = {}
+    for launch in sorted(launches, key=lambda one: one.start):
+        if launch.settings.get(Setting.JOB_ID):
+            continue
+        earlier = held.get(launch.lead.source.id)
+        if earlier and launch.end <= (earlier.end or np.inf) + 1:
+            found[launch] = earlier
+            continue
+        low, high = np.searchsorted(starts, (launch.start - HOUR, launch.start + _SKEW_S))
+        spanning = order[low:high][ends[low:high] >= max(launch.end - _SKEW_S, launch.start)]
+        size = launch.settings.get(Setting.ACCELERATORS)
+        fitting = [
+            row
+            for row in (rows_of(jobs[spanning]) if 0 < spanning.size <= 1000 else ())
+            if _same_cluster(launch, row)
+            and row.start <= launch.end
+            and (not size or not row.accelerators or str(row.accelerators) == size)
+        ]
+        if len(fitting) == 1:
+            found[launch] = held[launch.lead.source.id] = fitting[0]
+    return found
+
+
+def rows_without_logs(jobs: pl.DataFrame, used: Sequence[Row]) -> dict[object, list[Row]]:
+    """Rows that no launch claims, by `likeness`, for the names of the rows that are `used`."""
+    names = list({row.name for row in used if row.name})
+    taken = set(used)
+    alike = defaultdict(list)
+    for row in rows_of(jobs.filter(pl.col("name").is_in(names))) if names else ():
+        if row not in taken:
+            alike[likeness(row)].append(row)
+    return dict(alike)
+
+
+def likeness(row: Row) -> object:
+    """The same for the jobs of one run."""
+    return row.cluster, row.name, row.user, row.nodes

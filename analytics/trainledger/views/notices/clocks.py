@@ -1,0 +1,5 @@
+"""The wording of notices about dates and time zones."""
+
+from trainledger.views.notices.wording import Wording
+
+WORDINGS: dict[str, Wording] = {}
