@@ -324,6 +324,9 @@ class Source:
 
     id: str
     path: str
+    """As the user named it. For display only: compare `location` or `folder`."""
+    location: str = ""
+    """Its absolute path, however it was named. Uploads lie under a made-up root."""
     format: str | None
     """None when the file was not understood; `warnings` then says why."""
     lines: int = 0
@@ -341,6 +344,11 @@ class Source:
     warnings: tuple[str, ...] = ()
     """Whole sentences, each naming the file."""
     notices: tuple[Notice, ...] = ()
+
+    @property
+    def folder(self) -> str:
+        """The absolute path of the folder that it came from."""
+        return (self.location or self.path).rpartition("/")[0]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,9 @@ from trainledger import limits
 from trainledger.errors import InputError
 from trainledger.readers import streams
 
+UPLOADS = "/<uploads>"
+"""Stands for the folder that uploaded files came from, which a browser does not tell."""
+
 _LITTER = {".git", ".DS_Store", "__MACOSX", "__pycache__", "Thumbs.db", ".ipynb_checkpoints"}
 # Workbooks and PyTorch checkpoints are zip files that mean nothing in pieces.
 _WHOLE_ZIPS = ("xl/workbook.xml", "META-INF/manifest.xml", "/data.pkl")
@@ -58,8 +61,14 @@ class Member:
         notes.extend([self.note] if self.note else [])
         return _open(_OnDisk.of(self.file), self.layers, notes)
 
-    def named(self, path: str) -> "Member":
-        return replace(self, path=path, origin=path)
+    @property
+    def location(self) -> str:
+        return location_of(self.origin or self.path)
+
+
+def location_of(origin: str) -> str:
+    """An origin as an absolute path. Only an upload's is relative."""
+    return origin if origin.startswith("/") else f"{UPLOADS}/{origin}"
 
 
 class _OnDisk(NamedTuple):

@@ -15,7 +15,9 @@ class Input:
     """One file, already out of its archive and compression."""
 
     path: str
-    """As the user would name it; for hints such as a job id or host, never for the format."""
+    """As the user named it, for messages."""
+    location: str = ""
+    """Its absolute path, for hints such as a job id or host, never for the format."""
     options: ReadOptions
     head: bytes
     """Its first bytes, untouched, for binary formats."""

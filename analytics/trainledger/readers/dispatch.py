@@ -84,7 +84,9 @@ def read_member(
 ) -> Reading:
     """Reads one file, as `format` if that is given, numbering its lines from `first_line`."""
     identity = source_id(member.origin or member.path, options)
-    source = Source(id=identity, path=member.path, format=None, options=options)
+    source = Source(
+        id=identity, path=member.path, location=member.location, format=None, options=options
+    )
     notes: list[str] = []
     try:
         parsed = _parse(open_input(member, options, notes), format)
@@ -136,6 +138,7 @@ def open_input(
     spelt = decoding.spelling(head)
     return Input(
         path=member.path,
+        location=member.location,
         options=options,
         head=head,
         sample=decoding.sample(lambda: member.open(notes), spelt),

@@ -75,7 +75,8 @@ def _overlap(original: Original, known: int, step_lines: pl.Series) -> tuple[int
 
 def _read(stored: StoredSource, head: bytes, end: bytes, first_line: int) -> Reading:
     """`head` and `end` as one file, with the lines of `end` numbered from `first_line`."""
-    found = readers.read_member(held(stored.path, lambda: io.BytesIO(head + end)), stored.options)
+    joined = held(stored.path, stored.location, lambda: io.BytesIO(head + end))
+    found = readers.read_member(joined, stored.options)
     in_head = head.count(b"\n")
     skipped = first_line - 1 - in_head
 

@@ -168,8 +168,8 @@ def _opening(layout: Layout, segments: tuple[Segment, ...]) -> bytes:
 def _name_means_the_same(task: Task, head: bytes, known: StoredSource) -> bool:
     """A path can give the job, rank or host. The same bytes from two hosts are two files."""
     one, other = (
-        readers.read_member(originals.held(path, lambda: io.BytesIO(head)), known.options)
-        for path in (task.member.path, known.path)
+        readers.read_member(originals.held(path, path, lambda: io.BytesIO(head)), known.options)
+        for path in (task.member.location, known.location)
     )
     return (
         bool(one.tables)

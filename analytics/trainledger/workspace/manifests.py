@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainledger.readers.archives import location_of
 from trainledger.records import ReadOptions
 from trainledger.workspace.layout import Layout, publish
 from trainledger.workspace.originals import Segment
@@ -36,6 +37,10 @@ class StoredSource:
     segments: tuple[Segment, ...]
     warnings: tuple[str, ...] = ()
     """What went wrong on the way in and does not show in the bytes, such as a cut archive."""
+
+    @property
+    def location(self) -> str:
+        return location_of(self.origin)
 
     @property
     def size(self) -> int:

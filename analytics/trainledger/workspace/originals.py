@@ -191,5 +191,5 @@ class Held(Member):
         return self.opener()
 
 
-def held(path: str, opener: Callable[[], BinaryIO]) -> Member:
-    return Held(path=path, file=Path(path), opener=opener)
+def held(path: str, location: str, opener: Callable[[], BinaryIO]) -> Member:
+    return Held(path=path, origin=location, file=Path(path), opener=opener)

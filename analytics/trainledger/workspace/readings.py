@@ -38,12 +38,12 @@ class _Entry:
 
 
 def member(layout: Layout, stored: StoredSource) -> Member:
-    return held(stored.path, lambda: open_original(layout, stored.segments))
+    return held(stored.path, stored.location, lambda: open_original(layout, stored.segments))
 
 
 def keys(stored: StoredSource, code: str) -> list[str]:
     """The names of the entries for the first segment, the first two, and so on."""
-    seed = fingerprints.digest(code, stored.path, stored.options)
+    seed = fingerprints.digest(code, stored.path, stored.location, stored.options)
     hashes = (segment.sha256 for segment in stored.segments)
     return list(accumulate(hashes, fingerprints.digest, initial=seed))[1:]
 
@@ -155,7 +155,8 @@ def unreadable(stored: StoredSource, import_id: str, error: DamagedOriginal) -> 
 
 def _identified(reading: Reading, stored: StoredSource) -> Reading:
     warnings = (*stored.warnings, *reading.source.warnings)
-    return Reading(replace(reading.source, id=stored.id, warnings=warnings), reading.tables)
+    source = replace(reading.source, id=stored.id, location=stored.location, warnings=warnings)
+    return Reading(source, reading.tables)
 
 
 def _joined(latest_first: list[_Entry]) -> Reading:

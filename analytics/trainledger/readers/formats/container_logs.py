@@ -47,7 +47,7 @@ def _read(file: Input) -> Parsed | None:
         recognised=pl.concat(frame["line"] for frame in tables.values()).n_unique(),
         rejected=rejected,
         format=f"container-log/{grammar.name}",
-        job_id=only or paths.job_in(file.path),
+        job_id=only or paths.job_in(file.location),
         inferred=grammar.inferred,
         warnings=warnings,
     )

@@ -72,7 +72,7 @@ def _read(file: Input) -> Parsed | None:
     dump = _load(file)
     if not (isinstance(dump, dict) and ("pg_config" in dump or "entries" in dump)):
         return None
-    rank = _rank(dump, file.path)
+    rank = _rank(dump, file.location)
     try:
         rows = table("collectives", _latest(dump, rank))
     except (*_DAMAGE, AttributeError, OverflowError):

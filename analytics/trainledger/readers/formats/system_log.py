@@ -97,7 +97,7 @@ def _read(file: Input) -> Parsed:
     if stamps.open_date:
         raise InputError(f"the date {stamps.open_date} can be read two ways. Give --date-order.")
     signals = with_years(pl.concat([table("signals"), *parts]))
-    host = file.options.host or server_in(file.path)
+    host = file.options.host or server_in(file.location)
     signals = signals.with_columns(pl.col("host").fill_null(pl.lit(host, pl.String)))
     return Parsed(
         tables={"signals": signals},

@@ -47,7 +47,7 @@ def _meaning(name: str) -> str | None:
 
 
 def _host(file: Input) -> str | None:
-    return file.options.host or server_in(file.path)
+    return file.options.host or server_in(file.location)
 
 
 def _layout(file: Input) -> tuple[dict[str, str], dict[str, str]] | None:

@@ -28,9 +28,9 @@ def read(file: Input) -> Parsed | None:
     if parsed is None:
         return None
     tables = parsed.tables
-    if (rank := paths.rank_in_path(file.path)) is not None:
+    if (rank := paths.rank_in_path(file.location)) is not None:
         tables = {name: _of_rank(frame, rank) for name, frame in tables.items()}
-    return replace(parsed, tables=tables, job_id=paths.job_in(file.path))
+    return replace(parsed, tables=tables, job_id=paths.job_in(file.location))
 
 
 def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:
