@@ -43,5 +43,5 @@ def of_booking() -> str:
 @cache
 def _code(patterns: tuple[str, ...]) -> str:
     files = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
-    files += [DATA_DIR / "tables.toml"] if patterns == _BOOKING else []
+    files += sorted(DATA_DIR.glob("tables.toml" if patterns == _BOOKING else "trainers/*.toml"))
     return digest(pl.__version__, [hashlib.sha256(path.read_bytes()).digest() for path in files])

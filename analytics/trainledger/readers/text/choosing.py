@@ -10,8 +10,8 @@ from trainledger.readers.text import patterns
 from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.guess import guess
 from trainledger.readers.text.scanner import step_texts
-from trainledger.readers.text.trainers import KNOWN
-from trainledger.readers.text.trainers.huggingface import HUGGING_FACE
+from trainledger.readers.text.trainers import catalogue
+from trainledger.readers.text.trainers.catalogue import Trainer
 
 LAUNCHER = Grammar(name="launcher")
 
@@ -21,14 +21,14 @@ _TRIED_LINES = 5000
 def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
     """A profile that fits the log comes first, then a known trainer, then a guess."""
     own = patterns.from_toml(profile)
-    announced: Grammar | None = None
+    announced: Trainer | None = None
     guessed: Grammar | None = None
     for lines in blocks(chunks):
         if own and fits(own, lines):
             return patterns.grammar_of(own, inferred=False)
         stepping, bannered = known_in(lines.data)
         if stepping:
-            return stepping
+            return stepping.grammar()
         announced = announced or bannered
         if guessed and not own:
             break  # A trainer that announced itself was given one more block for its first step.
@@ -36,24 +36,24 @@ def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
             guessed = patterns.grammar_of(found, inferred=True)
             if not (announced or own):
                 break
-    if guessed and announced:
-        return _fork_of(announced, guessed)
-    return guessed or announced or LAUNCHER
+    if guessed and announced and announced.forks:
+        # A known trainer with step lines of its own making: its other lines still hold.
+        return replace(guessed, rules=announced.grammar().rules, patterns={})
+    return guessed or (announced.grammar() if announced else LAUNCHER)
 
 
-def known_in(data: bytes) -> tuple[Grammar | None, Grammar | None]:
+def known_in(data: bytes) -> tuple[Trainer | None, Trainer | None]:
     """The trainer whose steps are in `data`, and failing that, one whose start-up is."""
 
-    def is_announced(grammar: Grammar) -> bool:
-        return any(banner.encode() in data for banner in grammar.banners)
+    def is_announced(trainer: Trainer) -> bool:
+        return any(banner.encode() in data for banner in trainer.banners)
 
-    for grammar in KNOWN:
-        spec = grammar.steps
-        if spec and (not spec.bars or is_announced(grammar)):
-            tried = islice(holding(data, spec.literals[0]), _TRIED_LINES)
-            if any(re.search(spec.pattern, text) for text in tried):
-                return grammar, None
-    return None, next(filter(is_announced, KNOWN), None)
+    for trainer in catalogue.known():
+        if trainer.step_literals and (not trainer.needs_banner or is_announced(trainer)):
+            tried = islice(holding(data, trainer.step_literals[0]), _TRIED_LINES)
+            if any(re.search(trainer.step_pattern, text) for text in tried):
+                return trainer, None
+    return None, next(filter(is_announced, catalogue.known()), None)
 
 
 def fits(own: patterns.Patterns, lines: Lines) -> bool:
@@ -61,10 +61,3 @@ def fits(own: patterns.Patterns, lines: Lines) -> bool:
     if lines.first == 1:
         patterns.check_speed(own, texts.head(1000))
     return bool(texts.str.contains(own["step"]).any())
-
-
-def _fork_of(known: Grammar, guessed: Grammar) -> Grammar:
-    """A known trainer with step lines of its own making: its other lines still hold."""
-    if known is HUGGING_FACE:  # Many a hand-written loop borrows its banner.
-        return guessed
-    return replace(guessed, rules=known.rules, patterns={})

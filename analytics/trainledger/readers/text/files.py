@@ -9,7 +9,6 @@ from trainledger.readers.base import Input, Parsed
 from trainledger.readers.text import choosing, launchers, paths
 from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.reading import read_log
-from trainledger.readers.text.trainers.huggingface import HUGGING_FACE
 from trainledger.records import Event
 
 _GUESSED = (
@@ -42,7 +41,7 @@ def judged(parsed: Parsed, grammar: Grammar, sample: str) -> Parsed | None:
     """`parsed` with what the user should know of it; None if it is no job's output after all."""
     if "steps" in parsed.tables:
         return replace(parsed, warnings=(*[_GUESSED] * grammar.inferred, *parsed.warnings))
-    if grammar is HUGGING_FACE:
+    if grammar.name == "huggingface":
         return replace(parsed, warnings=(_NO_BAR, *parsed.warnings))
     if grammar.steps and not grammar.inferred:
         return parsed

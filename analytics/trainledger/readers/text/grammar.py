@@ -1,7 +1,7 @@
 """How a trainer's output is described: its step lines, and rules for what else it says."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -55,11 +55,6 @@ def setting(name: Setting, value: object) -> Mark:
     return Mark(Event.SETTING, name, str(value))
 
 
-def checkpoint_folder(found: re.Match[str]) -> Iterator[Mark]:
-    """For a rule whose group `folder` is where the run saves."""
-    yield setting(Setting.CHECKPOINT_DIR, found["folder"])
-
-
 @dataclass(frozen=True)
 class Rule:
     """A line that holds `literal` and matches `pattern` is an event.
@@ -73,7 +68,8 @@ class Rule:
     name: str | None = None
     hint: Hint | None = None
     more: Callable[[re.Match[str]], Iterable[Mark]] | None = None
-    """Further events that the line holds."""
+    """Further events that the line holds. A `SETTING` rule without a name gives only these."""
+    step_offset: int = 0
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
@@ -86,9 +82,10 @@ class Rule:
         groups = found.groupdict()
         step, seconds, ms = groups.get("step"), groups.get("seconds"), groups.get("ms")
         mark = Mark(self.kind, self.name, groups.get("value"), hint=self.hint)
-        mark.step = int(step.replace(",", "")) if step else None
+        mark.step = int(step.replace(",", "")) + self.step_offset if step else None
         mark.duration_s = float(seconds) if seconds else float(ms) / 1000 if ms else None
-        return [mark, *(self.more(found) if self.more else ())]
+        own = [mark] if self.name or self.kind != Event.SETTING else []
+        return [*own, *(self.more(found) if self.more else ())]
 
 
 def around(text: str, at: int) -> str:

@@ -11,12 +11,14 @@ from trainledger.readers.text import phrases, stamp_origin, step_guess
 from trainledger.readers.text.grammar import NUMBER, TEXT, count, number, seconds_in
 from trainledger.readers.text.patterns import AUTO, Patterns
 from trainledger.readers.text.step_guess import Slot
-from trainledger.readers.text.trainers.huggingface import BAR, BAR_ELAPSED, BAR_TOTAL
 
 _STRETCHES, _STRETCH_LINES = 6, 250
 _SEPARATOR = r"""["']?\s*[:=：]?\s*(?:["'(]|\[ ?)?(?:tensor\()?"""  # noqa: RUF001
 _HINTS = r"(?i)loss|step|iter|epoch|batch|update|train|\blr\b|%\||[0-9] ?/ ?[0-9]|损失"
 _TRAINS = r"(?i)loss\W{1,3}[0-9]|wandb: |deepspeed|torch[/.]distributed|train\w*\.py"
+BAR = r"(?:^|[0-9\]]: |\]:|[ZFP] ) *[0-9]+%\|[^|]*\| *"
+BAR_TOTAL = r"\| *[0-9]+/([0-9]+) \["
+BAR_ELAPSED = r"\| *[0-9]+/[0-9]+ \[([0-9:]+)"
 _LONG_BAR_S = 120
 _CLOCK = r"(?:[0-9]+ days?, )?[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?"
 _WITH_UNIT = r"(?:[0-9]+(?:\.[0-9]+)? ?(?:ms|d|h|min|m|sec|s) ?)+"

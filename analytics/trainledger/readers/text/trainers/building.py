@@ -1,0 +1,179 @@
+"""Builds step lines and rules from a trainer's file, and checks them against their samples."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from trainledger.errors import InputError
+from trainledger.readers.text.grammar import (
+    MS,
+    NUMBER,
+    SECONDS,
+    STEP,
+    TEXT,
+    Hint,
+    Mark,
+    Rule,
+    StepLines,
+    number,
+    seconds_in,
+    setting,
+)
+from trainledger.readers.text.trainers.derived import DERIVED
+from trainledger.readers.text.trainers.schema import (
+    FieldEntry,
+    Fields,
+    RuleEntry,
+    Sample,
+    StepsEntry,
+)
+from trainledger.records import Ending, Event, Setting
+
+_SHORTHAND = {"{number}": f"({NUMBER})", "{step}": STEP, "{seconds}": SECONDS, "{ms}": MS}
+_COUNTS = ("step", "total", "epoch", "samples")
+_TIMES = ("duration_s", "elapsed_s")
+_FIELDS = ("loss", "grad_norm", "learning_rate", "epoch", "samples", *_TIMES)
+_WHOLE_SETTINGS = (Setting.LAST_STEP, Setting.ACCELERATORS, Setting.LOG_INTERVAL)
+
+
+def expanded(pattern: str) -> str:
+    """`pattern` with its shorthand, such as `{number}`, written out."""
+    for short, long in _SHORTHAND.items():
+        pattern = pattern.replace(short, long)
+    return pattern
+
+
+def step_lines(entry: StepsEntry) -> StepLines:
+    """Raises `InputError` unless every sample is read as it says."""
+    for name in entry.fields:
+        _check_choice("fields", name, _FIELDS)
+    fields = {name: _field(name, given) for name, given in entry.fields.items()}
+    spec = StepLines(
+        literals=entry.literals,
+        pattern=expanded(entry.pattern),
+        quick_step=_field("step", entry.pattern) + entry.offset,
+        total=_field("total", entry.total) + entry.total_offset if entry.total else None,
+        fields=fields,
+        trailing=entry.trailing,
+        bars=entry.bars,
+        wraps=entry.wraps,
+        strict=entry.strict,
+    )
+    _check_steps(spec, entry.samples)
+    return replace(spec, fields=fields | {"sampled": pl.lit(True)}) if entry.sampled else spec
+
+
+def _field(name: str, given: Fields) -> pl.Expr:
+    if isinstance(given, tuple):
+        return pl.coalesce(_field(name, each) for each in given)
+    entry = FieldEntry(pattern=given) if isinstance(given, str) else given
+    pattern = expanded(entry.pattern)
+    if name in _COUNTS:  # Read as floats, because `%g` prints a million as 1e+06.
+        digits = TEXT.str.extract(pattern, 1).str.replace_all(",", "", literal=True)
+        value = digits.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    elif name in _TIMES and entry.unit is None:
+        value = seconds_in(pattern)
+    elif entry.abbreviated:
+        spelt = TEXT.str.extract(pattern, 1).str.replace("E$", "e18")
+        plain = spelt.str.replace_many({",": "", "B": "e9", "T": "e12", "P": "e15"})
+        value = plain.cast(pl.Float64, strict=False)
+    else:
+        value = number(pattern) / 1000 if entry.unit == "ms" else number(pattern)
+    return pl.when(~TEXT.str.contains(entry.unless)).then(value) if entry.unless else value
+
+
+def _check_steps(spec: StepLines, samples: tuple[Sample, ...]) -> None:
+    lines = _lines(samples)
+    columns = {"step": spec.step, **spec.fields}
+    if spec.total is not None:
+        columns["total"] = spec.total
+    try:
+        rows = pl.DataFrame({"text": lines}).select(**columns).to_dicts()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"a pattern cannot be used: {error}") from None
+    pattern = _compiled(spec.pattern)  # Choosing a grammar uses Python's engine.
+    for line, sample, row in zip(lines, samples, rows, strict=True):
+        if not any(literal in line for literal in spec.literals):
+            raise InputError(f"the sample {line!r} holds none of the literals.")
+        if bool(pattern.search(line)) != (row["step"] is not None):
+            raise InputError(f"Python and Polars disagree on whether {line!r} is a step line.")
+        _compare(sample, row)
+    if unread := [name for name in columns if all(row[name] is None for row in rows)]:
+        raise InputError(f"no sample gives {unread[0]}. Add one that does.")
+
+
+def rule(entry: RuleEntry) -> Rule:
+    """Raises `InputError` unless every sample is read as it says."""
+    _check_choice("event", entry.event, Event)
+    _check_choice("derive", entry.derive, DERIVED)
+    if entry.event == Event.END:
+        _check_choice("name", entry.name or "", Ending)
+    pattern = expanded(entry.pattern)
+    named = [Setting(name) for name in _compiled(pattern).groupindex if name in set(Setting)]
+    hint = Hint[entry.hint.upper()] if entry.hint else None
+    if not (entry.event or named or entry.derive):
+        raise InputError("this gives nothing. Give `event`, or name a group after a setting.")
+
+    def settings(found: re.Match[str]) -> Iterator[Mark]:
+        for name in named:
+            if value := found[name]:
+                value = value.replace(",", "") if name in _WHOLE_SETTINGS else value
+                offset = entry.step_offset * (name == Setting.LAST_STEP)
+                mark = setting(name, int(value) + offset if offset else value)
+                mark.hint = None if entry.event else hint
+                yield mark
+        if entry.derive:
+            yield from DERIVED[entry.derive](found)
+
+    kind = Event(entry.event) if entry.event else Event.SETTING
+    built = Rule(entry.literal, kind, pattern, entry.name, hint, settings, entry.step_offset)
+    for line, sample in zip(_lines(entry.samples), entry.samples, strict=True):
+        if entry.literal not in line or not (marks := built.apply(line)):
+            raise InputError(f"the sample {line!r} does not match.")
+        _compare(sample, _values(marks))
+    for line in entry.ignores:
+        if built.apply(line):
+            raise InputError(f"{line!r} matches, and is listed under `ignores`.")
+    return built
+
+
+def _values(marks: list[Mark]) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for mark in marks:
+        if mark.kind == Event.SETTING:
+            values[str(mark.name)] = mark.value
+        else:
+            values |= {"step": mark.step, "value": mark.value, "duration_s": mark.duration_s}
+    return values
+
+
+def _lines(samples: tuple[Sample, ...]) -> list[str]:
+    if not samples or not all(isinstance(sample.get("line"), str) for sample in samples):
+        raise InputError("give at least one sample, each with a `line`.")
+    return [str(sample["line"]) for sample in samples]
+
+
+def _compare(sample: Sample, read: Mapping[str, object]) -> None:
+    for name in sorted({*sample, *read} - {"line"}):
+        wanted, got = sample.get(name), read.get(name)
+        if isinstance(wanted, int | float) and isinstance(got, int | float):
+            same = math.isclose(wanted, got) or (math.isnan(wanted) and math.isnan(got))
+        else:
+            same = str(wanted) == str(got)
+        if not same:
+            raise InputError(f"the sample {sample['line']!r} gives {name} = {got}, not {wanted}.")
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise InputError(f"the pattern is no regular expression: {error}.") from None
+
+
+def _check_choice(key: str, value: str | None, choices: Iterable[str]) -> None:
+    if value is not None and value not in list(choices):
+        raise InputError(f"{key}: {value!r} is none of {', '.join(choices)}.")

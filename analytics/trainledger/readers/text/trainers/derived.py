@@ -1,0 +1,33 @@
+"""Settings that take arithmetic to read from a line. A rule names one of these as `derive`."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+
+from trainledger.readers.text.grammar import Mark, setting
+from trainledger.records import Setting
+
+
+def _size_and_layout(sizes: dict[str, int]) -> Iterator[Mark]:
+    yield setting(Setting.ACCELERATORS, math.prod(sizes.values()))
+    data = math.prod(size for axis, size in sizes.items() if axis.startswith("dp"))
+    others = (f"{axis}={sizes.get(axis, 1)}" for axis in ("tp", "pp", "cp"))
+    yield setting(Setting.LAYOUT, f"{' '.join(others)} dp={data}")
+
+
+def _mesh(found: re.Match[str]) -> Iterator[Mark]:
+    """From the groups `axes` and `sizes`, which are lists in the same order."""
+    axes, sizes = re.findall(r"\w+", found["axes"]), re.findall(r"\d{1,7}", found["sizes"])
+    return _size_and_layout(dict(zip(axes, map(int, sizes), strict=False)))
+
+
+def _degrees(found: re.Match[str]) -> Iterator[Mark]:
+    """From pairs such as `tp=8`. Expert parallelism reuses the accelerators of the other axes."""
+    pairs = re.findall(r"\b(pp|dp|dp_replicate|dp_shard|cp|tp)=(\d{1,7})", found.string)
+    return _size_and_layout({axis: int(size) for axis, size in pairs})
+
+
+DERIVED: dict[str, Callable[[re.Match[str]], Iterator[Mark]]] = {
+    "mesh": _mesh,
+    "degrees": _degrees,
+}
