@@ -6,8 +6,8 @@ from pages.widgets import context, ledger
 from pages.widgets.tables import records
 from pages.widgets.text import answer, chart, plain, warnings
 from pages.widgets.window import select_window
-from trainledger.views import accounts
-from trainledger.views.headline import headline, own_warnings
+from trainledger.views import accounts, notices
+from trainledger.views.headline import headline
 from trainledger.views.progress import progress
 from trainledger.views.tables import to_csv
 
@@ -21,10 +21,7 @@ entries, totals = run.entries_between(since, until), run.totals(since, until)
 answer(headline(run, totals, price))
 ledger.facts(run)
 ledger.figures(run, totals, price)
-own_files = {span.source_id for attempt in run.attempts for span in attempt.spans}
-of_files = [note for key in sorted(own_files) for note in sources[key].warnings]
-guessed = any(sources[key].inferred for key in own_files)
-warnings([*of_files, *own_warnings(run)] if guessed else [*own_warnings(run), *of_files], shown=1)
+warnings(notices.about_run(run, context.analysis(), on_page=True), shown=1)
 
 if entries.height:
     left, right = st.columns([4, 5])

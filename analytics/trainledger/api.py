@@ -13,6 +13,7 @@ from trainledger.books import Analysis
 from trainledger.cli.inputs import read_options
 from trainledger.cli.output import to_json
 from trainledger.errors import InputError
+from trainledger.views import notices
 from trainledger.views.documents import analysis_document
 from trainledger.workspace import Workspace, tables
 
@@ -37,13 +38,13 @@ class Books:
         found = self._analysis
         return (
             f"<Books: {len(found.sources)} files, {len(found.runs)} runs, "
-            f"{found.jobs.height} jobs, {len(found.warnings)} warnings>"
+            f"{found.jobs.height} jobs, {len(self.warnings)} warnings>"
         )
 
     @property
     def warnings(self) -> list[str]:
         """What to know before quoting the figures."""
-        return list(self._analysis.warnings)
+        return notices.of_analysis(self._analysis)
 
     def to_dict(self) -> dict[str, Any]:
         """What `trainledger analyze --json` prints."""
@@ -101,7 +102,8 @@ def analyze(
     if not paths:
         raise InputError("Give at least one file, archive or folder.")
     options = read_options(timezone, date_order, cluster, host, profile)
-    return Books(pipeline.analyze_paths([Path(path).expanduser() for path in paths], options))
+    with notices.explained_refusals():
+        return Books(pipeline.analyze_paths([Path(path).expanduser() for path in paths], options))
 
 
 def open_workspace(path: str | PathLike[str] | None = None) -> Books:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from trainledger.errors import InputError
+
 Fact = str | int | float | None
 
 
@@ -21,3 +23,8 @@ def notice(
 ) -> Notice:
     """A reader leaves out `source_id`, and the ledger `run_id`: both are filled in later."""
     return Notice(code=code, source_id=source_id, line=line, facts=tuple(sorted(facts.items())))
+
+
+def refusal(error: InputError) -> Notice:
+    """Why a file could not be read, from the error that its reader raised."""
+    return notice("refused", text=error.message, remedy=error.remedy, on_page=error.on_page)

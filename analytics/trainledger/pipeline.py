@@ -12,10 +12,18 @@ from trainledger.books import FAULTS, Analysis, Correction, Run
 from trainledger.errors import InputError
 from trainledger.hosts import canonical_column
 from trainledger.ledger.corrections import located
-from trainledger.records import Reading, ReadOptions
+from trainledger.records import Reading, ReadOptions, Source
 from trainledger.units import counted
 
 _DEFAULTS = ReadOptions()
+
+
+class NothingUnderstood(InputError):
+    """No file could be read. The notices of `sources` say why."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        super().__init__("No file was understood.")
+        self.sources = sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +105,10 @@ def analyze_paths(
     executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Analysis:
-    """Raises `InputError`, with each file's reason, when none of them is understood."""
+    """Raises `NothingUnderstood` when no file is."""
     readings = readers.read_paths(paths, options, executor=executor, progress=progress)
     if not any(reading.source.format for reading in readings):
-        reasons = [warning for reading in readings for warning in reading.source.warnings]
-        more = [f"There are {len(reasons) - 5:,} more such messages."] if reasons[5:] else []
-        raise InputError("\n".join(["No file was understood.", *reasons[:5], *more]))
+        raise NothingUnderstood([reading.source for reading in readings])
     return analyze(readings)
 
 

@@ -15,7 +15,7 @@ from trainledger.errors import InputError
 from trainledger.records import Source
 from trainledger.reviews import drafts
 from trainledger.units import byte_size, counted, when
-from trainledger.views import imports
+from trainledger.views import imports, notices
 from trainledger.workspace import Import
 
 _MOST_FILES = 2000
@@ -76,11 +76,11 @@ def _files(analysis: Analysis) -> None:
         with st.container(border=True):
             _file(by_id[chosen])
     damage = context.workspace().damage()
-    warnings(text for text in imports.general_warnings(analysis) if text not in damage)
+    warnings(text for text in notices.general(analysis, on_page=True) if text not in damage)
 
 
 def _file(source: Source) -> None:
-    for text in source.warnings:
+    for text in notices.about_file(source, on_page=True):
         st.text(text)
     show_lines(source.id, 1, around=7)
     if not context.can_edit():

@@ -8,12 +8,15 @@ from typing import Any, Literal, NoReturn
 import plotly.graph_objects as go
 import streamlit as st
 
+from trainledger.errors import InputError
+
 Basis = Literal["measured", "inferred", "assumed"]
 _BADGES = {"measured": "green", "inferred": "blue", "assumed": "orange"}
 
 
 def plain(text: object) -> str:
     """Any text, made safe for a label, a caption, a metric or an alert."""
+    text = text.for_page() if isinstance(text, InputError) else text
     escaped = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", str(text))
     # Links, emoji, icons and arrows are found after escapes are undone, so break them apart.
     broken = re.sub(r"(\\:|\\@|www|\\-|\\<|\\>|\\~)(?=[^\s\d])", "\\1\N{WORD JOINER}", escaped)

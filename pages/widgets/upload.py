@@ -78,7 +78,7 @@ def _run(work: Callable[[Progress], Imported]) -> None:
 
     try:
         imported = work(report)
-        refused = imports.refusals(imported, _SHOWN)
+        refused = imports.refusals(imported, _SHOWN, on_page=True)
         st.session_state["_imported"] = (imports.sentence(imported), imported.understood, refused)
     except InputError as error:
         st.session_state["_imported"] = (str(error), False, [])

@@ -9,7 +9,7 @@ from pathlib import Path
 from trainledger.cli import output, summary
 from trainledger.errors import InputError
 from trainledger.records import ReadOptions
-from trainledger.views import documents, imports
+from trainledger.views import documents, imports, notices
 from trainledger.workspace import Imported, Workspace
 
 _LISTED = 20
@@ -29,15 +29,15 @@ def report(workspace: Workspace, imported: Imported, price: float | None, *, as_
         raise InputError("No file was understood, so nothing was stored.")
     analysis = workspace.analysis()
     runs = imports.runs_of(analysis, {file.source.id for file in imported.files})
-    of_runs = [*workspace.damage(), *(warning for run in runs for warning in run.warnings)]
+    sources = {source.id: source for source in analysis.sources}
+    of_runs = [*workspace.damage(), *notices.of_runs(runs, sources, brief=not as_json)]
     if as_json:
-        sources = {source.id: source for source in analysis.sources}
         output.print_json(
             {
                 "import_id": imported.id,
                 "sources": [imports.file_document(file) for file in imported.files],
                 "runs": [documents.run_document(run, sources) for run in runs],
-                "warnings": list(dict.fromkeys([*imported.warnings, *of_runs])),
+                "warnings": list(dict.fromkeys([*imports.warnings(imported), *of_runs])),
             }
         )
         return
@@ -71,7 +71,7 @@ def _print_files(imported: Imported) -> None:
 
 
 def warn_briefly(imported: Imported, others: Sequence[str] = ()) -> None:
-    of_files = [text for f in imported.files if f.source.format for text in f.source.warnings]
+    of_files = notices.of_files([f.source for f in imported.files if f.source.format], brief=True)
     warnings = list(dict.fromkeys([*others, *of_files]))
     sys.stdout.flush()
     output.warn(imports.refusals(imported, _LISTED))

@@ -11,7 +11,9 @@ from typing import Literal, cast
 from trainledger import pipeline, readers
 from trainledger.books import Analysis
 from trainledger.cli.output import progress
+from trainledger.notices import notice
 from trainledger.records import ReadOptions
+from trainledger.views.notices import explained_refusals
 
 _WORTH_PROCESSES = 200
 """Fewer files are read sooner than processes start."""
@@ -51,7 +53,7 @@ def load(
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Analysis:
-    with progress("Reading") as report, _pool_for(paths) as pool:
+    with explained_refusals(), progress("Reading") as report, _pool_for(paths) as pool:
         return pipeline.analyze_paths(paths, options, executor=pool, progress=report)
 
 
@@ -61,11 +63,7 @@ def _stored(workspace: Path | None, options: ReadOptions) -> Analysis:
     found = Workspace(workspace).analysis()
     if replace(options, cluster=None) == ReadOptions():
         return found
-    ignored = (
-        "--timezone, --date-order, --host and --profile apply to files that you name, so they "
-        "changed nothing. To read stored files anew, give them to `trainledger import`."
-    )
-    return replace(found, warnings=(ignored, *found.warnings))
+    return replace(found, notices=(notice("options_ignored"), *found.notices))
 
 
 def _pool_for(paths: Sequence[Path]) -> AbstractContextManager[Executor | None]:

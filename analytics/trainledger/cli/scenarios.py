@@ -10,6 +10,7 @@ from trainledger.errors import InputError
 from trainledger.models.fleet import Window
 from trainledger.records import ReadOptions
 from trainledger.units import parse_duration
+from trainledger.views import notices
 from trainledger.whatif.strategies import Scenario, fitting, history
 
 DEFAULTS = (
@@ -56,12 +57,13 @@ def fitted(
             "The workspace is empty. Import logs, or give --from PATH, --preset NAME, --mtbf TIME "
             "or a scenario file."
         )
+    warnings = notices.of_analysis(analysis, brief=True)
     if not analysis.runs and not replay:
         fit = fitting.fit_files(analysis, window)
-        return replace(fit, notes=(*analysis.warnings, *fit.notes))
+        return replace(fit, notes=(*warnings, *fit.notes))
     run = analysis.run()
     fit = fitting.fit_scenario(run, window)
-    notes = [*analysis.warnings, *fit.notes]
+    notes = [*warnings, *fit.notes]
     if len(analysis.runs) > 1:
         notes.append(f"Fitted to the latest run, {run.name} ({run.id}). --run chooses another.")
     if replay and any(window):

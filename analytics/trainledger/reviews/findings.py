@@ -4,8 +4,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import polars as pl
-
 from trainledger.books import ACCOUNTS, Analysis, Run
 from trainledger.diagnosis.shares import Event
 from trainledger.records import Source
@@ -17,6 +15,7 @@ from trainledger.units import iso, when
 from trainledger.views import accounts, clock, headline, incidents, progress, timeline
 from trainledger.views.corrections import described
 from trainledger.views.documents import Document, totals_document
+from trainledger.views.sources import run_sources
 from trainledger.workspace import Workspace
 
 MAIN_INCIDENTS = 8
@@ -34,7 +33,7 @@ def findings(
     analysis, sizes = _analysed(workspace)
     window = Window(run := analysis.run(key), since, until)
     totals, repeats = window.totals, offenders(analysis, window)
-    sources = _sources(analysis, run)
+    sources = run_sources(analysis, run)
     hours = totals.accelerator_hours
     listed = [_incident(run, event, price) for event in window.events[:_LISTED_INCIDENTS]]
     for incident, event in zip(listed[:MAIN_INCIDENTS], window.events, strict=False):
@@ -83,7 +82,7 @@ def findings(
             if one.time is None or (since or one.time) <= one.time <= (until or one.time)
         ][:_MOST_ANOMALIES],
         "repeat_offenders": repeats,
-        "not_covered": [_DAMAGED] * bool(workspace.damage()) + not_covered(window, sources),
+        "not_covered": [_DAMAGED] * bool(workspace.damage()) + not_covered(window, analysis),
         "corrections": _corrections(window),
         "time_zone": _time_zone(run, sources),
         "inputs": quotes.inputs(workspace, sources.values(), sizes),
@@ -99,16 +98,6 @@ def _analysed(workspace: Workspace) -> tuple[Analysis, dict[str, int]]:
             version, analysis = workspace.snapshot()
             if version == before:
                 return analysis, {key: source.size for key, source in stored.items()}
-
-
-def _sources(analysis: Analysis, run: Run) -> dict[str, Source]:
-    used = {span.source_id for attempt in run.attempts for span in attempt.spans}
-    used |= {attempt.job_row.source_id for attempt in run.attempts if attempt.job_row}
-    used |= {line.source_id for incident in run.incidents for line in incident.evidence}
-    blamed = pl.col("node").is_in([incident.node for incident in run.incidents if incident.node])
-    here = pl.col("cluster").eq_missing(run.cluster)
-    used |= set(analysis.faults.filter(blamed, here)["source_id"].unique())
-    return {source.id: source for source in analysis.sources if source.id in used}
 
 
 def _charts(window: Window) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What the logs say of a review's window: the summary, repeat offenders, and what is missing."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -10,10 +9,9 @@ from trainledger.books import Analysis, Totals
 from trainledger.errors import InputError
 from trainledger.models.flags import flagged_nodes
 from trainledger.models.fleet import fleet_history
-from trainledger.records import Source
 from trainledger.reviews.window import Window
 from trainledger.units import counted, duration, money, percent
-from trainledger.views import clock, headline, incidents
+from trainledger.views import clock, headline, incidents, notices
 
 _MOST_GAPS = 10
 _MOST_OFFENDERS = 20
@@ -103,7 +101,7 @@ def offenders(analysis: Analysis, window: Window) -> list[dict[str, Any]]:
     ]
 
 
-def not_covered(window: Window, sources: Mapping[str, Source]) -> list[str]:
+def not_covered(window: Window, analysis: Analysis) -> list[str]:
     run, totals = window.run, window.totals
     entries = run.entries_between(window.since, window.until)
     length = (pl.col("end") - pl.col("start")) * pl.col("share")
@@ -129,8 +127,10 @@ def not_covered(window: Window, sources: Mapping[str, Source]) -> list[str]:
     if run.paused_s:
         notes.append(f"Planned pauses, {duration(run.paused_s)} in the whole run, are left out.")
     scope = "" if window.since is None and window.until is None else "Of the whole run: "
-    own = [scope + note for note in (*headline.at_risk(run), *headline.own_warnings(run))]
-    own += [warning for source in sources.values() for warning in source.warnings]
+    own = [
+        scope + note
+        for note in (*headline.at_risk(run), *notices.about_run(run, analysis, on_page=True))
+    ]
     notes += own[: 2 * _MOST_GAPS]
     if more := own[2 * _MOST_GAPS :]:
         notes.append(f"The dashboard lists {counted(len(more), 'more warning')}.")

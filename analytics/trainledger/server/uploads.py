@@ -53,7 +53,7 @@ async def answer(request: Request, workspace: Workspace, path: str) -> Response:
     document = {
         "import_id": imported.id,
         "sources": [imports.file_document(file) for file in imported.files],
-        "warnings": list(imported.warnings),
+        "warnings": imports.warnings(imported),
     }
     return JSONResponse(document, 201 if imported.id else 200)
 

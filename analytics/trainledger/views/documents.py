@@ -37,12 +37,7 @@ def analysis_document(analysis: Analysis) -> Document:
             "nodes": by_node.height,
             "by_node": dict(by_node.rows()),
         },
-        "warnings": [
-            *analysis.warnings,
-            *notices.sentences(
-                analysis.notices, sources, {run.id: run.name for run in analysis.runs}
-            ),
-        ],
+        "warnings": notices.of_analysis(analysis),
     }
 
 
@@ -85,7 +80,7 @@ def run_document(run: Run, sources: Mapping[str, Source]) -> Document:
         "islands": {lane: totals_document(run.totals(lane=lane)) for lane in run.lanes},
         "incidents": [_incident(run, incident, sources) for incident in run.incidents],
         "anomalies": [_anomaly(run, anomaly) for anomaly in run.anomalies],
-        "warnings": [*run.warnings, *notices.sentences(run.notices, sources, {run.id: run.name})],
+        "warnings": notices.of_runs([run], sources),
     }
 
 

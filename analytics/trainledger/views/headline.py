@@ -41,12 +41,6 @@ def period(run: Run) -> str:
     return f"{when(run.start)} to {when(run.end)}" if run.dated else "dates unknown"
 
 
-def own_warnings(run: Run) -> list[str]:
-    """The run's warnings without its name, for a place that is about this run alone."""
-    notes = (warning.removeprefix(f"{run.name}: ") for warning in run.warnings)
-    return [note[0].upper() + note[1:] if note.split()[0].isalpha() else note for note in notes]
-
-
 def lost_money(totals: Totals, price: float) -> float | None:
     return None if totals.lost_hours is None else totals.lost_hours * price
 

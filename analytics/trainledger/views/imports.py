@@ -9,6 +9,7 @@ import polars as pl
 from trainledger.books import Analysis, Run
 from trainledger.records import Source
 from trainledger.units import counted
+from trainledger.views import notices
 from trainledger.workspace import Imported
 from trainledger.workspace.intake import Taken
 
@@ -58,7 +59,11 @@ def attention_first(sources: Iterable[Source]) -> list[Source]:
     """Files not understood, then guessed ones, then those with a warning, then the rest."""
     return sorted(
         sources,
-        key=lambda one: (bool(one.format), not one.inferred, not (one.warnings or one.rejected)),
+        key=lambda one: (
+            bool(one.format),
+            not one.inferred,
+            not (one.warnings or one.notices or one.rejected),
+        ),
     )
 
 
@@ -85,9 +90,14 @@ def _counts(source: Source) -> tuple[int, int, int]:
     return source.lines, source.recognised, source.rejected
 
 
-def refusals(imported: Imported, most: int) -> list[str]:
+def warnings(imported: Imported) -> list[str]:
+    return notices.of_files([file.source for file in imported.files])
+
+
+def refusals(imported: Imported, most: int, *, on_page: bool = False) -> list[str]:
     """Why files were not understood. What several reasons end with is said once, at the end."""
-    reasons = [text for f in imported.files if not f.source.format for text in f.source.warnings]
+    refused = [file.source for file in imported.files if not file.source.format]
+    reasons = notices.of_files(refused, on_page=on_page, brief=True)
     parts = [reason.partition(_FORMAT_LIST) for reason in reasons[:most]]
     more = [f"And {len(reasons) - most:,} more."] if reasons[most:] else []
     formats = {start + listed for _, start, listed in parts if start}
@@ -95,7 +105,7 @@ def refusals(imported: Imported, most: int) -> list[str]:
 
 
 def _note(source: Source) -> str:
-    first = source.warnings[0].removeprefix(f"{source.path}: ") if source.warnings else ""
+    first = next(iter(notices.about_file(source, on_page=True)), "")
     return first.partition("\n")[0].partition(_FORMAT_LIST)[0].removesuffix(" It begins:")[:200]
 
 
@@ -105,10 +115,3 @@ def overview(sources: Sequence[Source]) -> str:
     formats = ", ".join(f"{count:,} {name}" for name, count in found.most_common())
     lines = counted(sum(source.lines for source in sources), "line")
     return f"{counted(len(sources), 'file')}, {lines}: {formats}."
-
-
-def general_warnings(analysis: Analysis) -> list[str]:
-    """Those that are about no one file and no one run."""
-    said = {text for source in analysis.sources for text in source.warnings}
-    said.update(text for run in analysis.runs for text in run.warnings)
-    return [text for text in analysis.warnings if text not in said]

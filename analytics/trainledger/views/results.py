@@ -7,6 +7,7 @@ from trainledger.models.failures import FailureFit, fit_failures
 from trainledger.models.fleet import Window, fleet_history
 from trainledger.models.karma import Karma, score_fleet
 from trainledger.models.restarts import fit_repairs, fit_restarts
+from trainledger.views import notices
 from trainledger.views.documents import Document
 from trainledger.views.model_documents import fit_document, fleet_document
 
@@ -36,7 +37,7 @@ def fit(
     failures = fitted(analysis, fleet_size, exposure, window)
     restarts = fit_restarts(analysis.runs, window=window)
     document = fit_document(failures, restarts, fit_repairs(analysis.faults, window))
-    return document | {"warnings": [*analysis.warnings, *failures.notes]}
+    return document | {"warnings": [*notices.of_analysis(analysis), *failures.notes]}
 
 
 def scored(analysis: Analysis, fleet_size: int | None, window: Window) -> tuple[Karma, list[str]]:
@@ -48,7 +49,7 @@ def scored(analysis: Analysis, fleet_size: int | None, window: Window) -> tuple[
             f"There is no history of servers{' in that window' if any(window) else ''}. Give a "
             "table of faults, or a sacct export with NodeList beside the jobs' logs.",
         )
-    return score_fleet(history), [*analysis.warnings, *history.notes]
+    return score_fleet(history), [*notices.of_analysis(analysis, brief=True), *history.notes]
 
 
 def fleet(analysis: Analysis, fleet_size: int | None, window: Window = _ALWAYS) -> Document:
@@ -57,4 +58,4 @@ def fleet(analysis: Analysis, fleet_size: int | None, window: Window = _ALWAYS) 
 
 
 def _nothing(analysis: Analysis, message: str) -> InputError:
-    return InputError("\n".join([message, *analysis.warnings[:5]]))
+    return InputError("\n".join([message, *notices.of_analysis(analysis, brief=True)[:5]]))

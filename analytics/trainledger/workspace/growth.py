@@ -8,11 +8,13 @@ reading everything did.
 
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from trainledger import readers
+from trainledger.notices import Notice
 from trainledger.readers import decoding
 from trainledger.records import Reading, Source
 from trainledger.workspace.layout import Layout
@@ -88,7 +90,11 @@ def _read(stored: StoredSource, head: bytes, end: bytes, first_line: int) -> Rea
     moved = pl.when(line > in_head).then(line + skipped).otherwise(line)
     warnings = tuple(_LINE_NUMBER.sub(renumbered, text) for text in found.source.warnings)
     tables = {name: frame.with_columns(moved) for name, frame in found.tables.items()}
-    return Reading(replace(found.source, warnings=warnings), tables)
+    notices = tuple(
+        replace(one, source_id=None, line=one.line and one.line + skipped * (one.line > in_head))
+        for one in found.source.notices
+    )
+    return Reading(replace(found.source, warnings=warnings, notices=notices), tables)
 
 
 def _grown(earlier: Source, old: Source, new: Source) -> Source:
@@ -103,4 +109,12 @@ def _grown(earlier: Source, old: Source, new: Source) -> Source:
         zone=earlier.zone or new.zone,
         job_id=earlier.job_id or new.job_id,
         warnings=tuple(dict.fromkeys([*lasting, *added])),
+        notices=_grown_notices(earlier.notices, old.notices, new.notices),
     )
+
+
+def _grown_notices(
+    earlier: Sequence[Notice], old: Sequence[Notice], new: Sequence[Notice]
+) -> tuple[Notice, ...]:
+    lasting = [one for one in earlier if one not in old or one in new]
+    return tuple(dict.fromkeys([*lasting, *(one for one in new if one not in old)]))

@@ -16,6 +16,7 @@ from pathlib import Path
 import polars as pl
 
 from trainledger import readers
+from trainledger.notices import notice
 from trainledger.readers.archives import Member
 from trainledger.records import Reading, Source
 from trainledger.workspace import fingerprints, growth
@@ -105,6 +106,7 @@ class Records:
         about = {
             "source": {field: getattr(source, field) for field in _FOUND},
             "warnings": source.warnings,
+            "notices": [(one.code, one.line, dict(one.facts)) for one in source.notices],
             "base": entry.base,
             "from_line": entry.from_line,
         }
@@ -135,6 +137,9 @@ class Records:
             path=stored.path,
             options=stored.options,
             warnings=tuple(about["warnings"]),
+            notices=tuple(
+                notice(code, line=line, **facts) for code, line, facts in about["notices"]
+            ),
             **about["source"],
         )
         return _Entry(Reading(source, frames), about["base"], about["from_line"])
@@ -143,7 +148,8 @@ class Records:
 def crashed(reading: Reading) -> bool:
     """Its reader failed, perhaps only for want of memory, so the result is not to be cached."""
     source = reading.source
-    return source.format is None and any("reading it failed" in one for one in source.warnings)
+    failed = any(one.code == "reader_failed" for one in source.notices)
+    return failed or any("reading it failed" in one for one in source.warnings)
 
 
 def unreadable(stored: StoredSource, import_id: str, error: DamagedOriginal) -> Reading:
@@ -155,7 +161,9 @@ def unreadable(stored: StoredSource, import_id: str, error: DamagedOriginal) -> 
 
 def _identified(reading: Reading, stored: StoredSource) -> Reading:
     warnings = (*stored.warnings, *reading.source.warnings)
+    notices = tuple(replace(one, source_id=stored.id) for one in reading.source.notices)
     source = replace(reading.source, id=stored.id, location=stored.location, warnings=warnings)
+    source = replace(source, notices=notices)
     return Reading(source, reading.tables)
 
 

@@ -19,6 +19,7 @@ def command(
 
     processes.tune()
     from trainledger.cli import inputs, summary
+    from trainledger.views import notices
     from trainledger.views.documents import analysis_document
 
     analysis = inputs.read(paths, inputs.read_options(timezone, date_order, cluster, host, profile))
@@ -26,4 +27,4 @@ def command(
         print_json(analysis_document(analysis))
     else:
         summary.print_analysis(analysis, price)
-        warn(analysis.warnings)
+        warn(notices.of_analysis(analysis, brief=True))

@@ -32,7 +32,7 @@ def command(
     from trainledger.models.restarts import fit_repairs, fit_requeues, fit_restarts
     from trainledger.units import duration
     from trainledger.views import failures as views
-    from trainledger.views import results
+    from trainledger.views import notices, results
     from trainledger.views.estimates import number, ranged
 
     window = options.window(since, until)
@@ -42,7 +42,7 @@ def command(
         output.print_json(results.fit(analysis, fleet_size, exposure, window))
         return
     fit = results.fitted(analysis, fleet_size, exposure, window)
-    record, warnings = fit.record, [*analysis.warnings, *fit.notes]
+    record, warnings = fit.record, [*notices.of_analysis(analysis, brief=True), *fit.notes]
     restarts = fit_restarts(analysis.runs, window=window)
     repairs = fit_repairs(analysis.faults, window)
     output.say(views.headline(fit))

@@ -13,15 +13,15 @@ def command(
     """List the workspace's runs, with corrections applied."""
     from trainledger import pipeline
     from trainledger.cli import summary
-    from trainledger.views import documents
+    from trainledger.views import documents, notices
     from trainledger.workspace import Workspace
 
     opened = Workspace(workspace)
     whole = opened.analysis()
     runs = pipeline.narrow(whole, run=run, cluster=cluster).runs
-    warnings = list(dict.fromkeys([*opened.damage(), *(w for one in runs for w in one.warnings)]))
+    sources = {source.id: source for source in whole.sources}
+    warnings = [*opened.damage(), *notices.of_runs(runs, sources, brief=not as_json)]
     if as_json:
-        sources = {source.id: source for source in whole.sources}
         listed = [documents.run_document(one, sources) for one in runs]
         output.print_json({"runs": listed, "warnings": warnings})
         return

@@ -1,0 +1,136 @@
+"""The notices of an analysis, of runs or of files, as a list of sentences without repeats.
+
+`on_page` words remedies for the dashboard. `brief` is for people rather than programs: a kind of
+notice that many files or runs have is said once, of the first, with a count of the others.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from trainledger.books import Analysis, Run
+from trainledger.errors import InputError
+from trainledger.notices import Notice
+from trainledger.pipeline import NothingUnderstood
+from trainledger.records import Source
+from trainledger.units import counted
+from trainledger.views.notices.single import capitalised, path_of, remedy, statement
+from trainledger.views.sources import run_sources
+
+_MOST_OF_A_KIND = 3
+_MOST_REFUSALS = 5
+
+
+def of_analysis(analysis: Analysis, *, on_page: bool = False, brief: bool = False) -> list[str]:
+    """Everything to know about its files and its runs."""
+    names = {run.id: run.name for run in analysis.runs}
+    own = [one for one in analysis.notices if one.run_id is None or one.run_id in names]
+    worded = sentences(own, _by_id(analysis.sources), names, on_page=on_page, brief=brief)
+    return [*analysis.warnings, *worded]
+
+
+def general(analysis: Analysis, *, on_page: bool = False) -> list[str]:
+    """What the files say together: all but the notices of a run, and those of reading one file."""
+    said = {one for source in analysis.sources for one in _of_source(source)}
+    rest = [one for one in analysis.notices if one.run_id is None and one not in said]
+    old = {text for one in (*analysis.sources, *analysis.runs) for text in one.warnings}
+    worded = sentences(rest, _by_id(analysis.sources), {}, on_page=on_page, brief=True)
+    return [*(text for text in analysis.warnings if text not in old), *worded]
+
+
+def of_runs(
+    runs: Sequence[Run], sources: Mapping[str, Source], *, brief: bool = False
+) -> list[str]:
+    """The runs' own notices, each led by the name of its run."""
+    own = [replace(one, run_id=run.id) for run in runs for one in run.notices]
+    worded = sentences(own, sources, {run.id: run.name for run in runs}, brief=brief)
+    return [*(text for run in runs for text in run.warnings), *worded]
+
+
+def of_files(files: Sequence[Source], *, on_page: bool = False, brief: bool = False) -> list[str]:
+    """What reading them showed, each led by its path. A file that was refused may have no id."""
+    numbered = {str(number): file for number, file in enumerate(files)}
+    own = [replace(one, source_id=key) for key, file in numbered.items() for one in file.notices]
+    worded = sentences(own, numbered, {}, on_page=on_page, brief=brief)
+    return [*(text for file in files for text in file.warnings), *worded]
+
+
+def about_run(run: Run, analysis: Analysis, *, on_page: bool = False) -> list[str]:
+    """The notices of a run, without its name, and then those of its files."""
+    sources = _by_id(analysis.sources)
+    used = run_sources(analysis, run)
+    own = [replace(one, run_id=run.id) for one in run.notices]
+    own += [one for one in analysis.notices if one.run_id is None and one.source_id in used]
+    old = [capitalised(text.removeprefix(f"{run.name}: ")) for text in run.warnings]
+    old += [text for key in sorted(used) for text in sources[key].warnings]
+    return [*old, *sentences(own, sources, {}, on_page=on_page, brief=True)]
+
+
+def about_file(file: Source, *, on_page: bool = False) -> list[str]:
+    """What reading one file showed, without its path."""
+    old = [text.removeprefix(f"{file.path}: ") for text in file.warnings]
+    return old + [capitalised(_whole(one, {file.id: file}, on_page)) for one in _of_source(file)]
+
+
+@contextmanager
+def explained_refusals() -> Iterator[None]:
+    """Adds the files' reasons to the error that none of them was understood."""
+    try:
+        yield
+    except NothingUnderstood as error:
+        reasons = of_files(error.sources, brief=True)
+        more = len(reasons) - _MOST_REFUSALS
+        rest = [f"There are {more:,} more such messages."] if more > 0 else []
+        raise InputError("\n".join([str(error), *reasons[:_MOST_REFUSALS], *rest])) from None
+
+
+def sentences(
+    notices: Iterable[Notice],
+    sources: Mapping[str, Source],
+    run_names: Mapping[str, str],
+    *,
+    on_page: bool = False,
+    brief: bool = False,
+) -> list[str]:
+    """Each led by its run or file. Files that have the same notice share one sentence."""
+    worded = []
+    for group in _grouped(list(dict.fromkeys(notices)), brief):
+        first = group[0]
+        said = _whole(first, sources, on_page)
+        subject = run_names.get(first.run_id) if first.run_id else path_of(first, sources)
+        others = len({one.run_id or one.source_id for one in group}) - 1
+        counted_others = counted(others, "other run" if first.run_id else "other file")
+        if any((one.facts, one.line) != (first.facts, first.line) for one in group):
+            rest = f"in {counted_others}" if others else counted(len(group) - 1, "more time")
+            said += f" (Likewise {rest}.)"
+        elif subject and others:
+            subject += f" and {counted_others}"
+        worded.append(f"{subject}: {said}" if subject else capitalised(said))
+    return list(dict.fromkeys(worded))
+
+
+def _grouped(notices: Sequence[Notice], brief: bool) -> Iterator[list[Notice]]:
+    """The notices that share a sentence. Those that quote a `text` are of a kind only if equal."""
+    kinds: dict[Hashable, dict[Notice, list[Notice]]] = defaultdict(lambda: defaultdict(list))
+    for notice in notices:
+        same = notice if notice.run_id else replace(notice, source_id=None)
+        kind = (notice.code, notice.run_id is None, dict(notice.facts).get("text"))
+        kinds[kind if brief else same][same].append(notice)
+    for groups in kinds.values():
+        if len(groups) > _MOST_OF_A_KIND:
+            yield [notice for group in groups.values() for notice in group]
+        else:
+            yield from groups.values()
+
+
+def _whole(notice: Notice, sources: Mapping[str, Source], on_page: bool) -> str:
+    return f"{statement(notice, sources)} {remedy(notice, sources, on_page=on_page)}".strip()
+
+
+def _of_source(source: Source) -> list[Notice]:
+    return [replace(one, source_id=source.id) for one in source.notices]
+
+
+def _by_id(sources: Iterable[Source]) -> dict[str, Source]:
+    return {source.id: source for source in sources}

@@ -1,0 +1,39 @@
+"""One notice in words."""
+
+from collections.abc import Mapping
+
+from trainledger.notices import Notice
+from trainledger.records import Source
+from trainledger.views.notices import clocks, corrections, files, launches, runs, text
+from trainledger.views.notices.wording import filled
+
+MODULES = (clocks, corrections, files, launches, runs, text)
+WORDINGS = {code: wording for module in MODULES for code, wording in module.WORDINGS.items()}
+
+
+def statement(notice: Notice, sources: Mapping[str, Source]) -> str:
+    """What happened, without the name of its file or run in front."""
+    return filled(WORDINGS[notice.code].says, notice, _place(notice, sources))
+
+
+def remedy(notice: Notice, sources: Mapping[str, Source], *, on_page: bool = False) -> str:
+    """What to do about it; empty if there is nothing to do."""
+    wording = WORDINGS[notice.code]
+    template = wording.on_page if on_page and wording.on_page is not None else wording.remedy
+    return filled(template, notice, _place(notice, sources))
+
+
+def capitalised(sentence: str) -> str:
+    """With a capital first letter, unless it begins with a path or another name."""
+    first = sentence.partition(" ")[0].rstrip(",").replace("'", "")
+    return sentence[0].upper() + sentence[1:] if first.isalpha() else sentence
+
+
+def path_of(notice: Notice, sources: Mapping[str, Source]) -> str:
+    source = sources.get(notice.source_id or "")
+    return source.path if source else ""
+
+
+def _place(notice: Notice, sources: Mapping[str, Source]) -> str:
+    path = path_of(notice, sources)
+    return f"{path}, line {notice.line:,}" if (notice.line or 0) > 1 else path

@@ -1,0 +1,17 @@
+"""The files that a run's figures and causes rest on."""
+
+import polars as pl
+
+from trainledger.books import Analysis, Run
+from trainledger.records import Source
+
+
+def run_sources(analysis: Analysis, run: Run) -> dict[str, Source]:
+    """Its logs, its jobs' exports, and the files that show its servers' faults, by id."""
+    used = {span.source_id for attempt in run.attempts for span in attempt.spans}
+    used |= {attempt.job_row.source_id for attempt in run.attempts if attempt.job_row}
+    used |= {line.source_id for incident in run.incidents for line in incident.evidence}
+    blamed = pl.col("node").is_in([incident.node for incident in run.incidents if incident.node])
+    here = pl.col("cluster").eq_missing(run.cluster)
+    used |= set(analysis.faults.filter(blamed, here)["source_id"].unique())
+    return {source.id: source for source in analysis.sources if source.id in used}
