@@ -15,6 +15,7 @@ from trainledger.readers.tabular.mapping import FIELDS, ColumnMapping, guess_as
 from trainledger.readers.tabular.names import UNIT_NAMES
 from trainledger.readers.tabular.reading import given_mapping, mapping_for, records
 from trainledger.views import mapping as view
+from trainledger.views import notices
 
 _ACROSS = 4
 
@@ -90,19 +91,19 @@ def _preview(first_rows: Table, mapping: ColumnMapping, file: Input) -> bool:
     if lacking := mapping.lacking():
         st.info(f"Choose a column for {lacking}.")
         return False
-    source = replace(first_rows, warnings=[])
+    source = replace(first_rows, notices=[])
     try:
         tables, skipped = records(source, mapping, file.options)
     except InputError as error:
-        st.warning(plain(f"In its first rows, {error}"))
+        st.warning(plain(f"In its first rows, {error.for_page()}"))
         return True  # The rest of the file may settle it.
     found = tables[mapping.holds]
     st.caption(
         f"Its first {len(source.line):,} rows give {found.height:,} {mapping.holds}; "
         f"{len(skipped):,} cannot be read."
     )
-    for sentence in source.warnings:
-        st.caption(plain(sentence[:1].upper() + sentence[1:]))
+    for sentence in notices.sentences(source.notices, {}, {}, on_page=True):
+        st.caption(plain(sentence))
     if found.height:
         st.dataframe(view.preview(found), hide_index=True, placeholder="")
     return found.height > 0

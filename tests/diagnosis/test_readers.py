@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.diagnosis.scripted import KERNEL_LOGS, analysed, dump, write_hang, write_kernel, xid
+from tests.wording import warnings_of
 from trainledger.diagnosis.hangs import read_hang
 from trainledger.readers import read_paths
 from trainledger.readers.file_names import server_in
@@ -70,7 +71,7 @@ def test_uptime_is_no_date_but_tells_faults_apart(tmp_path):
     path.write_text("".join(f"[{up:5}.000001] {LOST}\n" for up in (100, 300, 9000)))
     found = analysed(path)
     assert found.faults.select("node", "time").rows() == [(None, None)] * 2
-    assert "--host" in " ".join(found.sources[0].warnings)
+    assert "--host" in " ".join(warnings_of(found.sources[0]))
     assert read(path, host="gpu9")["signals"]["host"].to_list() == ["gpu9"] * 3
 
 
@@ -161,7 +162,7 @@ def test_a_pickle_that_names_a_global_is_refused_unrun(tmp_path):
     (tmp_path / "rank_0").write_bytes(pickle.dumps({"pg_config": Touch()}))
     source = read(tmp_path / "rank_0").source
     assert source.format is None
-    assert "Nothing in it was run" in source.warnings[0]
+    assert "Nothing in it was run" in warnings_of(source)[0]
     assert not (tmp_path / "touched").exists()
 
 
@@ -171,4 +172,4 @@ def test_a_damaged_dump_is_read_or_refused(tmp_path_factory, as_json, at, junk):
     data = json.dumps(content).encode() if as_json else pickle.dumps(content)
     path = tmp_path_factory.getbasetemp() / "rank_1"
     path.write_bytes(data[: at % len(data)] + junk + data[at % len(data) + 1 :])
-    assert "bug" not in " ".join(read(path).source.warnings)
+    assert "bug" not in " ".join(warnings_of(read(path).source))

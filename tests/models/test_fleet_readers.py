@@ -1,5 +1,6 @@
 import pytest
 
+from tests.wording import warnings_of
 from trainledger.readers import read_paths
 from trainledger.records import ReadOptions
 
@@ -23,7 +24,7 @@ def test_an_inventory_from_a_spreadsheet(read):
         ("gpu02", "007", "1.10", 1742860800),
         ("gpu03", "008", "1.2", None),
     ]
-    assert any("1 date" in warning for warning in reading.source.warnings)
+    assert any("1 date" in warning for warning in warnings_of(reading.source))
 
 
 def test_a_fault_table_that_names_racks_is_no_inventory(read):
@@ -60,7 +61,7 @@ def test_telemetry_without_a_usable_metric_says_what_to_export(read):
         "time,node,metric,value\n2026-03-02,a,DCGM_FI_DEV_SM_CLOCK,1\n2026-03-03,a,DCGM_FI_DEV_SM_CLOCK,2\n"
     )
     assert reading.source.format is None
-    assert "DCGM_FI_DEV_GPU_TEMP" in reading.source.warnings[0]
+    assert "DCGM_FI_DEV_GPU_TEMP" in warnings_of(reading.source)[0]
 
 
 def test_labels_that_look_alike_are_one_batch(read):
@@ -84,7 +85,7 @@ def test_telemetry_as_a_spreadsheet_spells_it(read, column, cells, expected):
 
 def test_an_unreadable_value_beside_a_sound_one_is_pointed_out(read):
     reading = read("time,host,temp,flaps\n2026-03-02,a,about 60,1\n2026-03-03,a,61,0\n")
-    assert "'about 60' on line 2" in reading.source.warnings[0]
+    assert "'about 60' on line 2" in warnings_of(reading.source)[0]
 
 
 def test_nvidia_smis_readings_are_of_the_server_that_the_file_is_named_for(tmp_path):

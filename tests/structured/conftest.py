@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.wording import warnings_of
 from trainledger.readers import read_paths
 
 
@@ -15,7 +16,7 @@ def read(tmp_path):
         path = tmp_path / "file"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         [found] = read_paths([path])
-        assert "bug in Trainledger" not in " ".join(found.source.warnings)
+        assert "bug in Trainledger" not in " ".join(warnings_of(found.source))
         return found
 
     return reading

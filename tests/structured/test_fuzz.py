@@ -9,6 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
+from tests.wording import warnings_of
 from trainledger.readers.formats import goodput, llama_factory, mllog, recorder, trainer_state
 from trainledger.records import SCHEMAS
 
@@ -38,7 +39,7 @@ SEEDS = {
 
 
 def assert_sound(reading):
-    assert reading.source.format or reading.source.warnings
+    assert reading.source.format or warnings_of(reading.source)
     for name, frame in reading.tables.items():
         assert frame.schema == SCHEMAS[name]
         assert frame["line"].is_between(1, reading.source.lines).all()

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.wording import warnings_of
 from trainledger.synthetic import AttemptScript, RunScript, play
 from trainledger.synthetic.structured import goodput_lines
 
@@ -69,7 +70,7 @@ CONTAINERS = {
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_every_container_gives_the_same_records(read, entries, container):
     plain, other = read(entries), read(CONTAINERS[container](entries))
-    assert (other.source.format, other.source.warnings) == ("ml-goodput", ())
+    assert (other.source.format, warnings_of(other.source)) == ("ml-goodput", [])
     assert plain["steps"].height == 421
     for name in ("steps", "events"):
         assert other[name].drop("line").rows() == plain[name].drop("line").rows()
@@ -100,7 +101,7 @@ def test_a_cut_file_is_read_up_to_the_cut(read, entries, container):
     text = CONTAINERS[container](entries)
     reading = read(text[: text.index('"step_count": 300,')])
     assert reading["steps"]["step"].to_list() == list(range(300))
-    assert "cut short" in reading.source.warnings[0]
+    assert "cut short" in warnings_of(reading.source)[0]
 
 
 def test_damaged_records_are_counted_and_the_rest_read(read, entries):
@@ -110,13 +111,13 @@ def test_damaged_records_are_counted_and_the_rest_read(read, entries):
     lines[30] = json.dumps(job(step_count=3, step_start_time="soon"))
     reading = read("\n".join(lines))
     assert (reading.source.rejected, reading["steps"].height) == (3, 418)
-    assert "3 records could not be read" in reading.source.warnings[0]
-    assert "line 11" in reading.source.warnings[0]
+    assert "3 records could not be read" in warnings_of(reading.source)[0]
+    assert "line 11" in warnings_of(reading.source)[0]
 
 
 def test_an_export_of_the_last_day_alone_says_so(read, entries):
     reading = read(cloud(entries[200:]))
-    assert "--freshness" in reading.source.warnings[0]
+    assert "--freshness" in warnings_of(reading.source)[0]
     assert reading["events"].row(0, named=True)["value"] == "synthetic-run"
 
 
@@ -148,7 +149,7 @@ def test_an_elastic_wait_is_a_restart(read):
         ("end", 25),
         ("launch", 60),
     ]
-    assert "upper bound" in reading.source.warnings[0]
+    assert "upper bound" in warnings_of(reading.source)[0]
 
 
 def test_jobs_in_one_export_stay_apart(read):
@@ -159,4 +160,4 @@ def test_jobs_in_one_export_stay_apart(read):
 def test_deep_nesting_is_refused(read):
     reading = read(json.dumps(step(0, 1)) + '\n{"a":' + "[" * 200_000 + "]" * 200_000 + "}\n")
     assert reading.source.format is None
-    assert "nested deeper" in reading.source.warnings[0]
+    assert "nested deeper" in warnings_of(reading.source)[0]

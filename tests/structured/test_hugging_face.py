@@ -1,5 +1,7 @@
 import json
 
+from tests.wording import warnings_of
+
 
 def logged(step, elapsed, **fields):
     return {"current_steps": step, "total_steps": 40, "elapsed_time": elapsed} | fields
@@ -41,4 +43,4 @@ def test_a_clock_that_starts_again_gives_no_wall(read):
     reading = read([logged(step, time, loss=2.0) for step, time in elapsed.items()])
     assert reading["events"].filter(kind="launch")["line"].to_list() == [1, 3]
     assert reading["steps"]["time"].is_null().all()
-    assert "goodput are unknown" in reading.source.warnings[0]
+    assert "goodput are unknown" in warnings_of(reading.source)[0]

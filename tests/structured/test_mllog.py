@@ -1,5 +1,7 @@
 import json
 
+from tests.wording import warnings_of
+
 
 def line(seconds, key, value=None, **metadata):
     entry = {"time_ms": 1000 * (1_800_000_000 + seconds), "key": key, "value": value}
@@ -36,7 +38,7 @@ def test_each_trial_is_one_launch_whatever_the_order_of_lines(read):
 def test_epochs_stand_in_for_steps_with_a_warning(read):
     reading = read(line(0, "run_start") + line(9, "epoch_stop") + line(18, "epoch_stop"))
     assert reading["steps"]["step"].to_list() == [1, 2]
-    assert "each epoch counts as one step" in reading.source.warnings[0]
+    assert "each epoch counts as one step" in warnings_of(reading.source)[0]
 
 
 def test_errors_between_records_are_kept_and_torn_records_counted(read):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.wording import warnings_of
 from trainledger import recorder
 from trainledger.recorder import Recorder
 
@@ -31,7 +32,7 @@ def test_what_is_recorded_is_read_back(read, tmp_path):
         log.saved(42)
         log.restart(OSError(28, "No space left on device"))
     reading = read(path.read_bytes())
-    assert (reading.source.format, reading.source.warnings) == ("recorder", ())
+    assert (reading.source.format, warnings_of(reading.source)) == ("recorder", [])
     first, second = reading["steps"].to_dicts()
     assert [first[key] for key in ("lane", "step", "loss", "samples")] == ["2", 41, 2.5, 64]
     assert math.isnan(second["loss"])
@@ -116,10 +117,10 @@ def test_a_launch_after_a_torn_line_loses_that_line_alone(read, tmp_path):
 def test_a_later_version_is_refused_and_a_later_event_is_a_sign_of_life(read):
     entry = {"trainledger": 1, "run": "r", "time": 1.8e9, "event": "sunrise"}
     assert read([entry])["events"]["kind"].to_list() == ["alive"]
-    assert "unknown event 'sunrise'" in read([entry]).source.warnings[0]
+    assert "unknown event 'sunrise'" in warnings_of(read([entry]).source)[0]
     refused = read([entry, entry | {"trainledger": 2}]).source
     assert refused.format is None
-    assert re.search("line 2 is in version 2.*Upgrade", refused.warnings[0])
+    assert re.search("line 2 is in version 2.*Upgrade", warnings_of(refused)[0])
 
 
 def test_the_manuals_loop_runs(read, tmp_path, monkeypatch):

@@ -7,6 +7,8 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.record_writer import RecordWriter
 
+from tests.wording import warnings_of
+
 T = 1_800_000_000.0
 
 
@@ -40,7 +42,7 @@ def test_megatron_by_step_not_by_sample(read, written):
     tags = {"lm loss vs samples": 9, "loss-scale": 8, "lm loss": 2.5, "lm loss validation": 7}
     tags |= {"grad-norm": 0.5, "learning-rate": 0.25, "iteration-time": 10}
     reading = read(written(tags, {"save": "/ckpt/a", "load": "None", "world_size": "64"}))
-    assert (reading.source.format, reading.source.warnings) == ("tensorboard", ())
+    assert (reading.source.format, warnings_of(reading.source)) == ("tensorboard", [])
     columns = ("step", "time", "loss", "grad_norm", "learning_rate", "duration_s")
     assert reading["steps"].select(columns).rows() == [
         (step, T + 10 * step, 2.5, 0.5, 0.25, 10) for step in range(1, 21)
@@ -60,20 +62,20 @@ def test_an_unknown_tag_is_a_guess_and_says_so(read, written):
     reading = read(written({"val/loss": 1, "loss_scale": 2, "optim/ce_loss": 3}))
     assert reading["steps"]["loss"].unique().to_list() == [3]
     assert reading.source.inferred
-    assert "optim/ce_loss" in reading.source.warnings[0]
+    assert "optim/ce_loss" in warnings_of(reading.source)[0]
 
 
 def test_a_file_of_evaluations_is_no_attempt(read, written):
     reading = read(written({"eval/loss": 1}))
     assert not reading.tables
-    assert "no training scalars" in reading.source.warnings[0]
+    assert "no training scalars" in warnings_of(reading.source)[0]
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-7], lambda b: b[:-7] + b"\xff" + b[-6:]])
 def test_a_cut_or_damaged_tail_is_left_out(read, written, damage):
     reading = read(damage(written({"loss_metrics/global_avg_loss": 2})))
     assert reading["steps"]["step"].to_list() == list(range(1, 20))
-    assert "cut short or damaged" in reading.source.warnings[0]
+    assert "cut short or damaged" in warnings_of(reading.source)[0]
 
 
 def test_scalars_kept_as_tensors(read, tmp_path):

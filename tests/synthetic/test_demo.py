@@ -1,5 +1,6 @@
 import pytest
 
+from tests.wording import warnings_of
 from trainledger.pipeline import analyze_paths
 from trainledger.records import ReadOptions
 from trainledger.synthetic.demo import demo_run, write_demo
@@ -15,7 +16,7 @@ def test_it_is_a_synthetic_month_on_2048_gpus_that_reads_without_a_warning(analy
     [run] = analysis.runs
     assert (run.synthetic, run.completed, run.accelerators) == (True, True, 2048)
     assert 28 * DAY < run.totals().wall_s < 33 * DAY
-    assert [w for source in analysis.sources for w in source.warnings] == []
+    assert [w for source in analysis.sources for w in warnings_of(source)] == []
 
 
 def test_its_books_and_causes_are_the_scripted_ones(analysis):

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from tests.tables.samples import FAULTS_CSV, JOBS_CSV, STEPS_CSV, T0
+from tests.wording import warnings_of
 from trainledger.errors import InputError
 from trainledger.readers.tabular import cells
 from trainledger.readers.tabular.mapping import ColumnMapping
@@ -101,7 +102,7 @@ def test_spellings_of_one_time(read, spelt):
 
 def test_day_or_month_first_is_never_guessed(read):
     text = "job,state,start{}\n1,FAILED,03/04/2026 08:00\n"
-    assert "--date-order" in read(text.format("")).source.warnings[0]
+    assert "--date-order" in warnings_of(read(text.format("")).source)[0]
     april = read(text.format(""), date_order="dmy")["jobs"]["start"][0]
     assert april - read(text.format(""), date_order="mdy")["jobs"]["start"][0] == 30 * 86400
     assert read(text.format(" (dd/mm/yyyy)"))["jobs"]["start"][0] == april
@@ -128,11 +129,13 @@ def test_an_unsettled_comma_is_named():
 
 def test_a_cell_in_a_workbooks_far_corner_is_refused(read):
     far = 'x</t></is></c><c r="ZZ1048576" t="inlineStr"><is><t>x'
-    assert "limit of" in read(workbook(jobs=JOBS_CSV + far)).source.warnings[0]
+    assert "limit of" in warnings_of(read(workbook(jobs=JOBS_CSV + far)).source)[0]
 
 
 def test_cells_and_states_that_mean_nothing_are_named(read):
-    said = " ".join(read(JOBS_CSV.replace("1024", "many").replace("FAILED", "odd")).source.warnings)
+    said = " ".join(
+        warnings_of(read(JOBS_CSV.replace("1024", "many").replace("FAILED", "odd")).source)
+    )
     assert "'many' on line 3" in said and "'ODD'" in said
 
 
@@ -144,7 +147,7 @@ def test_durations():
 def test_rows_that_cannot_be_read_are_counted_and_named(read):
     reading = read(JOBS_CSV + "a3,FAILED,2026-13-45 08:00,,8\na4,FAILED,x,y,8,9\n")
     assert (reading["jobs"].height, reading.source.rejected) == (2, 2)
-    said = " ".join(reading.source.warnings)
+    said = " ".join(warnings_of(reading.source))
     assert "line 4" in said and "line 5" in said
 
 
@@ -279,7 +282,7 @@ def test_public_fault_traces(read, shared):
 
 
 def test_bare_numbers_are_said_to_have_no_unit(read):
-    assert "time_unit" in read("node,time,reason\nn1,3.5,ECC\n").source.warnings[1]
+    assert "time_unit" in warnings_of(read("node,time,reason\nn1,3.5,ECC\n").source)[1]
     assert read("node,time (days),reason\nn1,3.5,ECC\n")["faults"]["time"][0] == 3.5 * 86400
 
 
@@ -292,7 +295,7 @@ def test_a_profile_maps_columns_that_nothing_would_guess(read):
     reading = read(text, profile=mapping.to_toml())
     assert reading["faults"].select("node", "time").rows() == [("n1", 7200)]
     assert not reading.source.inferred
-    assert "no column 'kiste'" in read(JOBS_CSV, profile=mapping.to_toml()).source.warnings[1]
+    assert "no column 'kiste'" in warnings_of(read(JOBS_CSV, profile=mapping.to_toml()).source)[1]
 
 
 @pytest.mark.parametrize(

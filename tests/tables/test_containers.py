@@ -11,6 +11,7 @@ import pytest
 import zstandard
 
 from tests.tables.samples import JOBS_CSV, PODS, SACCT
+from tests.wording import warnings_of
 from trainledger import hosts, limits
 from trainledger.errors import InputError
 from trainledger.readers import archives, read_paths
@@ -51,7 +52,7 @@ def test_a_cut_container_is_read_up_to_the_cut(read, pack):
     packed = pack(LONG)
     reading = read(packed[: len(packed) * 3 // 4])
     assert 0 < reading["jobs"].height < 8900
-    assert any("cut short" in warning for warning in reading.source.warnings)
+    assert any("cut short" in warning for warning in warnings_of(reading.source))
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
@@ -85,8 +86,8 @@ def test_bad_files_are_named_and_the_others_still_load(tmp_path):
         (broken, "damaged"),
     ):
         assert source.format is None
-        assert source.path in source.warnings[0] and cause in source.warnings[0]
-    assert "Slurm sacct" in unknown.warnings[0]
+        assert source.path in warnings_of(source)[0] and cause in warnings_of(source)[0]
+    assert "Slurm sacct" in warnings_of(unknown)[0]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def test_past_a_limit_the_file_is_refused(read, monkeypatch, lowered, content):
         monkeypatch.setattr(limits, name, value)
     source = read(content).source
     assert source.format is None
-    assert "limit of" in source.warnings[0]
+    assert "limit of" in warnings_of(source)[0]
 
 
 @pytest.mark.parametrize("block", [1, 7, 100])

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from tests.tables import samples
 from tests.tables.test_any_table import FRAME, parquet, workbook
 from tests.tables.test_containers import tarred, zipped
+from tests.wording import warnings_of
 from trainledger import hosts
 from trainledger.errors import InputError
 from trainledger.records import SCHEMAS
@@ -74,7 +75,7 @@ PLACES = st.integers(0, 10_000)
 
 
 def check(reading):
-    assert reading.source.format or reading.source.warnings
+    assert reading.source.format or warnings_of(reading.source)
     for name, frame in reading.tables.items():
         assert frame.schema == SCHEMAS[name]
         assert frame["line"].is_between(1, reading.source.lines).all()

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.tables.samples import PODS, T0, at, in_jobset, listing, pod
+from tests.wording import warnings_of
 
 FACTS = ["state", "start", "end", "node_list", "accelerators", "failed_node"]
 
@@ -67,7 +68,7 @@ def test_a_watch_gives_each_pods_last_state_and_survives_a_cut(read):
     text = "\n".join(json.dumps({"type": "MODIFIED", "object": one}, indent=4) for one in versions)
     reading = read(text[:-50])
     assert reading["jobs"].select("state", "end").rows() == [("COMPLETED", T0 + 300)]
-    assert "cut short" in reading.source.warnings[0]
+    assert "cut short" in warnings_of(reading.source)[0]
 
 
 def test_a_services_pods_are_no_jobs(read):

@@ -4,6 +4,7 @@ import io
 import pytest
 
 from tests.tables.samples import JOBCOMP, NODE_EVENTS, SACCT, SLURMCTLD, T0
+from tests.wording import warnings_of
 from trainledger.readers import decoding
 
 FACTS = ["job_id", "name", "state", "start", "end", "node_list", "nodes", "accelerators"]
@@ -71,11 +72,11 @@ def test_open_xdmod_has_no_header(read, qos):
 def test_a_cut_export_is_read_up_to_the_cut(read):
     reading = read(SACCT[:-60])
     assert (reading["jobs"].height, reading.source.rejected) == (2, 1)
-    assert any("cut short" in warning for warning in reading.source.warnings)
+    assert any("cut short" in warning for warning in warnings_of(reading.source))
 
 
 def test_a_cut_inside_the_last_field_is_warned_of(read):
-    assert "cut short" in read(SACCT[: SACCT.index("16\n8_1") + 1]).source.warnings[0]
+    assert "cut short" in warnings_of(read(SACCT[: SACCT.index("16\n8_1") + 1]).source)[0]
 
 
 def test_values_cut_by_fixed_width_are_unknown(read):
@@ -87,13 +88,13 @@ def test_values_cut_by_fixed_width_are_unknown(read):
     assert reading["jobs"].select("state", "node_list", "accelerators").rows() == [
         ("OUT_OF_MEMORY", None, None)
     ]
-    assert any("--parsable2" in warning for warning in reading.source.warnings)
+    assert any("--parsable2" in warning for warning in warnings_of(reading.source))
 
 
 def test_a_step_older_than_its_job_shows_that_requeues_are_missing(read):
     header, _, step, last, _ = SACCT.splitlines()
-    assert "--duplicates" in read(f"{header}\n{last}\n{step}\n").source.warnings[0]
-    assert not read(SACCT).source.warnings
+    assert "--duplicates" in warnings_of(read(f"{header}\n{last}\n{step}\n").source)[0]
+    assert not warnings_of(read(SACCT).source)
 
 
 def test_a_cluster_that_lists_no_gpus_has_unknown_ones(read):
@@ -108,13 +109,13 @@ def test_elapsed_time_settles_the_hour_that_comes_twice(read):
     )
     (job,) = read(text, timezone="Europe/Berlin")["jobs"].to_dicts()
     assert (job["end"] - job["start"], job["clock"]) == (6000, "utc")
-    assert "--timezone" in read(text).source.warnings[0]
+    assert "--timezone" in warnings_of(read(text).source)[0]
 
 
 def test_an_export_without_jobs_says_how_to_get_them(read):
     source = read(SACCT.partition("\n")[0] + "\n").source
     assert source.format is None
-    assert "--starttime" in source.warnings[0]
+    assert "--starttime" in warnings_of(source)[0]
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,7 @@ def test_node_events_join_one_outage_and_leave_out_maintenance(read):
         ("n1", T0, T0 + 14400, "hardware", "Xid 79 | ticket 4"),
         ("n4", T0 + 7200, None, "unknown", "Kill task failed"),
     ]
-    assert "2 events" in reading.source.warnings[0]
+    assert "2 events" in warnings_of(reading.source)[0]
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL])

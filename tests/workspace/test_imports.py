@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 import zstandard
 
+from tests.wording import warnings_of
 from trainledger import pipeline, readers
 from trainledger.errors import InputError
 from trainledger.records import ReadOptions
@@ -145,8 +146,10 @@ def test_a_cut_archive_keeps_its_warning(workspace, logs):
     workspace.import_paths([logs / "cut.gz"])
     (direct,) = readers.read_paths([logs / "cut.gz"])
     shutil.rmtree(workspace.path / "cache")
-    assert direct.source.warnings
-    assert Workspace(workspace.path).analysis().sources[0].warnings == direct.source.warnings
+    assert warnings_of(direct.source)
+    assert warnings_of(Workspace(workspace.path).analysis().sources[0]) == warnings_of(
+        direct.source
+    )
 
 
 def test_a_workspace_inside_the_folder_is_not_imported(logs):

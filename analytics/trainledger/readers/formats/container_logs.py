@@ -26,15 +26,20 @@ def _read(file: Input) -> Parsed | None:
     kind = container_exports.kind_of(file.sample)
     if kind is None:
         return None
-    entries, lines, rejected, warnings = container_exports.unwrap(file, kind)
+    entries, lines, rejected, notices = container_exports.unwrap(file, kind)
     pods = entries.partition_by("pod", maintain_order=True)
     grammar = choosing.choose(
         (chunk for pod in pods for chunk in _chunks(pod)), file.options.profile
     )
     found: dict[str, list[pl.DataFrame]] = {name: [] for name in SCHEMAS}
+    warnings: tuple[str, ...] = ()
     for pod in pods:
         parsed = read_log(partial(_chunks, pod), grammar, file.options.date_order)
         rejected, warnings = rejected + parsed.rejected, warnings + parsed.warnings
+        notices += tuple(
+            replace(one, line=one.line and pod["line"][min(one.line, pod.height) - 1])
+            for one in parsed.notices
+        )
         for name, frame in parsed.tables.items():
             found[name] += _of_pod(name, frame, pod)
     tables = {name: pl.concat(frames) for name, frames in found.items() if frames}
@@ -50,6 +55,7 @@ def _read(file: Input) -> Parsed | None:
         job_id=only or paths.job_in(file.location),
         inferred=grammar.inferred,
         warnings=warnings,
+        notices=notices,
     )
     judged = files.judged(parsed, grammar, "\n".join(entries["text"].head(1000)))
     return judged and replace(judged, warnings=tuple(dict.fromkeys(judged.warnings)))

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from trainledger import limits
 from trainledger.errors import InputError
+from trainledger.notices import notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.records import Clock, table
 
@@ -79,12 +80,11 @@ def _read(file: Input) -> Parsed | None:
         raise InputError(
             "its entries lack the fields of a Flight Recorder dump from PyTorch 2.3 or later."
         ) from None
-    empty = "it holds no collective. Set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 before the launch."
     return Parsed(
         tables={"collectives": rows},
         lines=1,
         recognised=min(rows.height, 1),
-        warnings=() if rows.height else (empty,),
+        notices=() if rows.height else (notice("no_collectives"),),
     )
 
 

@@ -11,6 +11,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import Fields, FlatObjects, as_frame, instant, whole
 from trainledger.records import Clock, Ending, Event, Setting, table
@@ -79,18 +80,15 @@ def _read(file: Input) -> Parsed | None:
     steps = _in_time_order(steps)
     steps = steps.with_columns(clock=pl.lit(Clock.UTC), at_start=True)
     events = _events(said, steps)
-    warnings = [*entries.warnings, *_late_starts(steps, events)]
+    notices = [*entries.notices, *_late_starts(steps, events)]
     if slices_out:
-        warnings.append(
-            "the job ran with slices out for a while. The file gives no accelerator counts, so "
-            "that time is booked at full size and goodput is an upper bound."
-        )
+        notices.append(notice("slices_out"))
     return Parsed(
         tables={"steps": table("steps", steps), "events": table("events", events)},
         lines=entries.lines,
         recognised=recognised,
         rejected=entries.rejected,
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 
@@ -262,12 +260,9 @@ def _opening_names(said: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _late_starts(steps: pl.DataFrame, events: pl.DataFrame) -> Iterator[str]:
+def _late_starts(steps: pl.DataFrame, events: pl.DataFrame) -> Iterator[Notice]:
     for job, step in _unlaunched(steps, events).select("stream", "step").head(3).iter_rows():
-        yield (
-            f"it begins at step {step:,} of {job}, without that job's start, so earlier time is "
-            "not booked. `gcloud logging read` gives one day unless told more: add --freshness=30d."
-        )
+        yield notice("export_starts_late", step=step, job=job)
 
 
 FORMAT = Format(

@@ -3,10 +3,10 @@
 import polars as pl
 
 from trainledger import hosts
+from trainledger.notices import notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.tabular import load, match, peek
 from trainledger.records import table
-from trainledger.units import counted
 
 _FACTS = {
     "rack": ("rack", "rack id", "rack name", "cabinet", "*rack"),
@@ -54,9 +54,8 @@ def _read(file: Input) -> Parsed | None:
     if "installed" in columns:
         rows = rows.hstack(loaded.times([columns["installed"]], file.options)[0])
         if unread := (rows["time"].null_count() - rows["installed"].null_count()):
-            loaded.warnings.append(
-                f"{counted(unread, 'date')} in {columns['installed']!r} could not be read, so "
-                "those servers' ages are unknown. Write them like 2026-03-02."
+            loaded.notices.append(
+                notice("install_dates_unread", dates=unread, column=columns["installed"])
             )
     named = rows.filter(pl.col("node").str.contains(r"\w"))
     if named.is_empty():
@@ -66,13 +65,13 @@ def _read(file: Input) -> Parsed | None:
         listed = pl.Series([list(hosts.expand(text)) for text in named["node"]], dtype=pl.List(str))
         servers = named.with_columns(node=listed).explode("node").drop_nulls("node")
     if repeated := servers.height - servers["node"].n_unique():
-        loaded.warnings.append(f"{counted(repeated, 'server')} listed again; the last row holds.")
+        loaded.notices.append(notice("servers_repeated", servers=repeated))
     return Parsed(
         tables={"servers": table("servers", servers)},
         lines=loaded.lines,
         recognised=named.height,
         rejected=loaded.rejected + rows.height - named.height,
-        warnings=tuple(loaded.warnings),
+        notices=tuple(loaded.notices),
     )
 
 

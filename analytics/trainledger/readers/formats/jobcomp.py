@@ -64,7 +64,7 @@ def _read(file: Input) -> Parsed:
         lines=lines,
         recognised=jobs.height,
         rejected=len(rejected),
-        warnings=(*accounts.warnings, *skipped_rows(rejected, "cut short, or a time unreadable")),
+        notices=(*accounts.notices, *skipped_rows(rejected, "cut short, or a time unreadable")),
     )
 
 

@@ -46,8 +46,10 @@ def _read(file: Input) -> Parsed | None:
         else:
             item["metadata"].pop("managedFields", None)
             others[key] = line, item | {"kind": kind}
-    if not recognised and document.warnings:
-        raise InputError(f"{document.warnings[0]} That left no whole object. Export it again.")
+    if not recognised and document.notices:
+        raise InputError(
+            "its JSON is cut short or damaged before any whole object. Export it again."
+        )
     if not recognised and unread:
         return None
     generations.add_jobs(pods.values(), findings)
@@ -62,7 +64,7 @@ def _read(file: Input) -> Parsed | None:
         lines=document.lines,
         recognised=recognised,
         rejected=document.rejected,
-        warnings=tuple(document.warnings),
+        notices=tuple(document.notices),
     )
 
 

@@ -2,10 +2,11 @@
 
 import polars as pl
 
+from trainledger.notices import notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import Fields, FlatObjects, gathered, whole
 from trainledger.records import Clock, Event, Setting, table
-from trainledger.units import DAY, HOUR, MINUTE, counted
+from trainledger.units import DAY, HOUR, MINUTE
 
 _FIELDS: Fields = {
     "elapsed_time": pl.String,
@@ -48,7 +49,7 @@ def _read(file: Input) -> Parsed | None:
     steps = records.filter(~evaluated, ~repeats)
     if steps.is_empty():
         return None
-    warnings = list(entries.warnings)
+    notices = list(entries.notices)
     launches = records.filter("launch").with_columns(time=0.0)
     events = pl.concat(
         [
@@ -67,22 +68,15 @@ def _read(file: Input) -> Parsed | None:
     if launches.height > 1:
         # The file cannot say how long the gaps were, so any wall would be too short.
         steps, events = (frame.drop("time", "clock") for frame in (steps, events))
-        warnings.append(
-            f"it holds {counted(launches.height, 'launch', 'launches')}, and its clock starts "
-            "again at each, so the time between them and goodput are unknown. Add the job's "
-            "console output, which has dates."
-        )
+        notices.append(notice("clock_restarts_each_launch", launches=launches.height))
     else:
-        warnings.append(
-            "its clock starts with training and it shows no saves, so start-up, checkpoints and "
-            "earlier launches are not seen. Goodput from it alone is an upper bound."
-        )
+        notices.append(notice("clock_starts_with_training"))
     return Parsed(
         tables={"steps": table("steps", steps), "events": table("events", events)},
         lines=entries.lines,
         recognised=records["line"].n_unique(),
         rejected=entries.rejected,
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from trainledger import signatures
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import FlatObjects
 from trainledger.readers.json.values import Object, decode, number
@@ -79,9 +80,9 @@ def _read(file: Input) -> Parsed | None:
         return None
     steps: list[Object] = []
     events: list[Object] = []
-    warnings = list(entries.warnings)
+    notices = list(entries.notices)
     for trial in _trials(sorted(records, key=lambda record: record.time)):
-        steps += _logged_steps(trial) or _coarse_steps(trial, warnings)
+        steps += _logged_steps(trial) or _coarse_steps(trial, notices)
         events += _events(trial)
     return Parsed(
         tables={
@@ -92,7 +93,7 @@ def _read(file: Input) -> Parsed | None:
         lines=entries.lines,
         recognised=len({record.line for record in records}),
         rejected=entries.rejected,
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 
@@ -142,7 +143,7 @@ def _logged_steps(trial: _Trial) -> list[Object]:
     return rows
 
 
-def _coarse_steps(trial: _Trial, warnings: list[str]) -> list[Object]:
+def _coarse_steps(trial: _Trial, notices: list[Notice]) -> list[Object]:
     """The rules require no more than a record at each evaluation and at the end of each block."""
     batch = _count(trial.stated("global_batch_size"))
     reached: dict[int, _Record] = {}
@@ -153,7 +154,7 @@ def _coarse_steps(trial: _Trial, warnings: list[str]) -> list[Object]:
         return [record.row(step=step) for step, record in reached.items()]
     for key, unit in (("epoch_stop", "epoch"), ("block_stop", "block")):
         if ends := [record for record in trial.records if record.key == key]:
-            warnings.append(f"it logs no step numbers, so each {unit} counts as one step.")
+            notices.append(notice("no_step_numbers", unit=unit))
             return [record.row(step=step) for step, record in enumerate(ends, 1)]
     return []
 

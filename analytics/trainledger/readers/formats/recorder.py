@@ -6,6 +6,7 @@ import polars as pl
 
 from trainledger import signatures
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import Fields, FlatObjects, gathered, instant, whole
 from trainledger.recorder import FORMAT_VERSION
@@ -65,7 +66,7 @@ def _read(file: Input) -> Parsed | None:
         lines=entries.lines,
         recognised=min(said.height + stepped.height, entries.lines),
         rejected=entries.rejected,
-        warnings=(*entries.warnings, *_unknown_events(said)),
+        notices=(*entries.notices, *_unknown_events(said)),
     )
 
 
@@ -120,10 +121,10 @@ def _events(said: pl.DataFrame) -> pl.DataFrame:
     return table("events", found.sort("line", maintain_order=True))
 
 
-def _unknown_events(said: pl.DataFrame) -> list[str]:
+def _unknown_events(said: pl.DataFrame) -> list[Notice]:
     unknown = said.filter(~_EVENT.is_in(list(_KINDS))).select("line", "event")
     return [
-        f"line {line:,} has the unknown event {event[:40]!a}, which counts only as a sign of life."
+        notice("recorder_event_unknown", line=line, event=event[:40])
         for line, event in unknown.head(1).iter_rows()
     ]
 

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from trainledger.errors import InputError
+from trainledger.notices import notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.slurm.accounting import EXPORT, Accounts, fields_in
 from trainledger.readers.slurm.columns import Layout, Rows, find_layout
@@ -72,20 +73,17 @@ def _read(file: Input) -> Parsed | None:
             "it is an sacct export without jobs. By default sacct lists only your own jobs since "
             f"midnight; export it with: {EXPORT}"
         )
-    warnings = accounts.warnings + skipped_rows(rejected, "fields missing, or a time unreadable")
+    notices = accounts.notices + skipped_rows(rejected, "fields missing, or a time unreadable")
     if rows.cut:
-        warnings.append("its last line has no line break, so it may be cut short. Check that job.")
+        notices.append(notice("sacct_last_line_open"))
     if cut:
-        warnings.append(
-            f"the fixed-width layout cut the id, servers or GPUs of {cut:,} of its jobs. "
-            "Export it with sacct --parsable2."
-        )
+        notices.append(notice("sacct_fields_cut", jobs=cut))
     return Parsed(
         tables={"jobs": jobs},
         lines=rows.lines,
         recognised=jobs.height,
         rejected=len(rejected),
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 

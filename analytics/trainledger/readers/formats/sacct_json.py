@@ -79,7 +79,11 @@ def _read(file: Input) -> Parsed:
         accounts.add(pl.DataFrame(batch, schema, orient="row"))
     jobs = accounts.finish()
     if jobs.is_empty():
-        why = " ".join(document.warnings) or "it is an sacct export without jobs."
+        why = (
+            "its JSON is cut short or damaged."
+            if document.rejected
+            else "it is an sacct export without jobs."
+        )
         raise InputError(f"{why} Export it with: {_EXPORT}")
     skipped = skipped_rows(accounts.rejected, "no job id or state")
     return Parsed(
@@ -87,7 +91,7 @@ def _read(file: Input) -> Parsed:
         lines=document.lines,
         recognised=jobs.height,
         rejected=document.rejected + len(accounts.rejected),
-        warnings=(*document.warnings, *accounts.warnings, *skipped),
+        notices=(*document.notices, *accounts.notices, *skipped),
     )
 
 

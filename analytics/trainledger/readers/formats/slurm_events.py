@@ -2,13 +2,13 @@
 
 import polars as pl
 
+from trainledger.notices import notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.slurm.columns import Rows, find_layout
 from trainledger.readers.slurm.outages import outage_faults
 from trainledger.readers.tabular import Table, load, match, peek
 from trainledger.readers.tabular.loading import is_binary
 from trainledger.readers.tabular.skipped import skipped_rows
-from trainledger.units import counted
 
 EXPORT = (
     "sacctmgr --parsable2 show event Event=Node Start=now-30days "
@@ -77,18 +77,15 @@ def _read(file: Input) -> Parsed | None:
     rejected += rows.filter(~readable)["line"].to_list()
     events = rows.filter(readable).unique(["node", "time", "cause", "down"], keep="first")
     troubles = outage_faults(events)
-    warnings = source.warnings + skipped_rows(rejected, "no time, or a server's name cut short")
+    notices = source.notices + skipped_rows(rejected, "no time, or a server's name cut short")
     if others := events.height - troubles.height:
-        warnings.append(
-            f"{counted(others, 'event')} did not count as a fault: maintenance, or a drain whose "
-            "reason names no trouble."
-        )
+        notices.append(notice("events_not_faults", events=others))
     return Parsed(
         tables={"faults": _joined(troubles)},
         lines=source.lines,
         recognised=rows.filter(readable).height,
         rejected=source.rejected + len(rejected),
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from trainledger import signatures
 from trainledger.clocks.timestamps import Stamps, with_years
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.file_names import server_in
 from trainledger.readers.finder import find_lines
@@ -95,7 +96,11 @@ def _read(file: Input) -> Parsed:
         )
         parts.append(table("signals", signals.drop_nulls("signature")))
     if stamps.open_date:
-        raise InputError(f"the date {stamps.open_date} can be read two ways. Give --date-order.")
+        raise InputError(
+            f"the date {stamps.open_date} can be read two ways.",
+            remedy="Give --date-order.",
+            on_page="Choose its date order, and add it again.",
+        )
     signals = with_years(pl.concat([table("signals"), *parts]))
     host = file.options.host or server_in(file.location)
     signals = signals.with_columns(pl.col("host").fill_null(pl.lit(host, pl.String)))
@@ -104,7 +109,7 @@ def _read(file: Input) -> Parsed:
         lines=lines,
         recognised=signals.height,
         rejected=rejected,
-        warnings=tuple(_warnings(signals)),
+        notices=tuple(_notices(signals)),
     )
 
 
@@ -144,18 +149,12 @@ def _journal_rows(found: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(clock=pl.lit(Clock.UTC.value, CLOCK))
 
 
-def _warnings(signals: pl.DataFrame) -> list[str]:
+def _notices(signals: pl.DataFrame) -> list[Notice]:
     found = []
     if signals["host"].has_nulls():
-        found.append(
-            "its lines name no server. Give --host, or put the server's name in the file's, "
-            "like dmesg-gpu017.log."
-        )
+        found.append(notice("host_unknown"))
     if (signals["clock"].fill_null(Clock.RELATIVE.value) == Clock.RELATIVE.value).any():
-        found.append(
-            "some lines have no date, or uptime alone, so they explain no incident. Export with "
-            "`dmesg --time-format iso`."
-        )
+        found.append(notice("uptime_alone"))
     return found
 
 

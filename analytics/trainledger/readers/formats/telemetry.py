@@ -11,13 +11,14 @@ from functools import cache
 import polars as pl
 
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.file_names import server_in
 from trainledger.readers.formats.inventory import NODE
 from trainledger.readers.tabular import cells, load, match, peek
 from trainledger.readers.tabular.table import Table
 from trainledger.records import table
-from trainledger.units import HOUR, counted
+from trainledger.units import HOUR
 
 _METRICS = {
     "temperature_c": (
@@ -70,7 +71,7 @@ def _score(file: Input) -> int:
     return 75 if _layout(file) else 0
 
 
-def _hourly(metric: str, name: str, rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def _hourly(metric: str, name: str, rows: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     device, hour = ("node", "device"), (pl.col("time") // HOUR).alias("hour")
     stamp = pl.col("line").min(), pl.col("time").max(), pl.col("clock").first()
     if metric == "temperature_c":
@@ -82,7 +83,7 @@ def _hourly(metric: str, name: str, rows: pl.DataFrame, notes: list[str]) -> pl.
     stated = _COUNTER.search(name)
     if rows["rise"].is_not_null().any() and (stated or rises > 4 * falls):
         if not stated:
-            notes.append(f"{name!r} hardly ever falls, so it was read as a running total.")
+            notices.append(notice("running_total", column=name))
         # A counter that falls was reset, and all that it shows is new.
         new = pl.when(pl.col("rise") < 0).then(_VALUE).otherwise("rise").fill_null(0)
         rows = rows.with_columns(value=new)
@@ -137,7 +138,7 @@ def _read(file: Input) -> Parsed | None:
         sound = values.filter(usable & _sound(metric))
         offered.append(values["line"])
         taken.append(sound["line"])
-        hourly = _hourly(metric, name, sound, loaded.warnings)
+        hourly = _hourly(metric, name, sound, loaded.notices)
         parts.append(table("telemetry", hourly.with_columns(metric=pl.lit(metric))))
     if not any(map(len, taken)):
         raise InputError(
@@ -146,13 +147,13 @@ def _read(file: Input) -> Parsed | None:
         )
     recognised = pl.concat(taken).n_unique()
     if unread := pl.concat(offered).n_unique() - recognised:
-        loaded.warnings.append(f"{counted(unread, 'row')} had no server, time or sound value.")
+        loaded.notices.append(notice("telemetry_rows_skipped", rows=unread))
     return Parsed(
         tables={"telemetry": pl.concat(parts).sort("time", "line", pl.col("metric").cast(str))},
         lines=loaded.lines,
         recognised=recognised,
         rejected=loaded.rejected + unread,
-        warnings=tuple(loaded.warnings),
+        notices=tuple(loaded.notices),
     )
 
 

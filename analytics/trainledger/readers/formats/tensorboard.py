@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from trainledger.errors import InputError
+from trainledger.notices import notice
 from trainledger.readers import tfevents
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import whole
@@ -61,18 +62,17 @@ def _read(file: Input) -> Parsed:
             "it is made of TFRecords, but none is a whole TensorBoard event. "
             "Check that the copy finished."
         )
-    warnings = []
+    notices = []
     if found.damaged:
-        warnings.append(
-            f"it is cut short or damaged after record {found.records:,}, and was read that far."
-        )
+        notices.append(notice("tensorboard_cut", records=found.records))
     tags = [t for t in found.tags if not _NOT_BY_STEP.search(t) and not _NOT_TRAINING.search(t)]
     known = next((tag for name in _KNOWN_LOSSES for tag in tags if tag.lower() == name), None)
     loss = known or _most_logged(found, [tag for tag in tags if _ANY_LOSS.search(tag)])
     counter = loss or _most_logged(found, tags)
     if counter and not known:
-        what = "Steps and losses" if loss else "Steps"
-        warnings.append(f"it has no loss under a known tag. {what} were taken from {counter!a}.")
+        notices.append(
+            notice("tensorboard_loss_guessed" if loss else "tensorboard_without_loss", tag=counter)
+        )
     steps = _steps(found, tags, counter, with_loss=bool(loss)) if counter else table("steps")
     settings = dict(_settings(found))
     events: list[Object] = []
@@ -88,14 +88,14 @@ def _read(file: Input) -> Parsed:
             closing | (completed if _SUMMARY_OF_TRAINING in tags else {"kind": Event.ALIVE})
         )
     else:
-        warnings.append("it holds no training scalars, so it adds nothing to any run.")
+        notices.append(notice("tensorboard_without_training"))
     return Parsed(
         tables={"steps": steps, "events": table("events", events)},
         lines=found.records + found.damaged,
         recognised=len({*steps["line"], *(event["line"] for event in events)}),
         rejected=int(found.damaged),
         inferred=bool(counter and not known),
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 

@@ -42,7 +42,7 @@ def _read(file: Input) -> Parsed | None:
         lines=entries.lines,
         recognised=history["line"].n_unique(),
         rejected=entries.rejected,
-        warnings=entries.warnings,
+        notices=entries.notices,
     )
 
 

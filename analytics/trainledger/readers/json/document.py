@@ -8,6 +8,7 @@ from typing import Any
 
 from trainledger import limits
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers import decoding
 from trainledger.readers.base import Input
 from trainledger.readers.json.values import DECODER, check_depth, decode, dig, too_deep
@@ -39,7 +40,7 @@ class Document:
         self.rejected = 0
         self.damaged_at: int | None = None
         """The line at which reading stopped short."""
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
         self.envelope: dict[str, Any] = {}
         """What stood beside the list, as far as it has been read."""
         self._one_per_line = bool(_ONE_PER_LINE.match(file.sample))
@@ -66,10 +67,7 @@ class Document:
             raise
         except ValueError:
             self.rejected, self.damaged_at = self.rejected + 1, self._line
-            self.warnings.append(
-                f"its JSON is cut short or damaged at line {self._line:,}, "
-                "so it was read up to there."
-            )
+            self.notices.append(notice("json_cut", line=self._line))
         while self._advance(len(self._text)) or self._fill():
             pass
         self.lines = self._line - self._text.endswith("\n")
@@ -93,9 +91,9 @@ class Document:
         except ValueError:
             self.rejected += 1
             if self._at == len(self._text):
-                self.warnings.append("its last line is cut short, so it was read up to there.")
+                self.notices.append(notice("last_line_cut"))
             elif self.rejected == 1:
-                self.warnings.append(f"lines that are not JSON were skipped, from line {line:,}.")
+                self.notices.append(notice("not_json", line=line))
             return
         check_depth(value, text)
         lists = [found for key in self._keys or () if isinstance(found := dig(value, key), list)]

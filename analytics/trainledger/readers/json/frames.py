@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Input
 from trainledger.readers.json import templates
 from trainledger.readers.json.document import Document
@@ -15,7 +16,6 @@ from trainledger.readers.json.templates import Fields as Fields
 from trainledger.readers.json.templates import Offsets
 from trainledger.readers.json.values import Object, decode, number
 from trainledger.readers.lines import line_ends
-from trainledger.units import counted
 
 # A list may follow a few lines that a tool printed first.
 _DOCUMENT = re.compile(r'\A(?:[^\n{]*\n){0,20}?\s*\[(?=\s*\{)|\s*\{[ \t]*\n\s*"')
@@ -77,15 +77,12 @@ class FlatObjects:
             self.rejected += len(lines)
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def notices(self) -> tuple[Notice, ...]:
         found = []
         if self._cut:
-            found.append("it is cut short or damaged, so it was read up to its last whole record.")
+            found.append(notice("records_cut"))
         if damaged := self.rejected - self._cut:
-            found.append(
-                f"{counted(damaged, 'record')} could not be read and "
-                f"{'was' if damaged == 1 else 'were'} left out, from line {self._first_rejected:,}."
-            )
+            found.append(notice("records_skipped", line=self._first_rejected, records=damaged))
         return tuple(found)
 
     def in_any(self, fields: Fields, usual: Fields | None = None) -> Iterator[pl.DataFrame]:

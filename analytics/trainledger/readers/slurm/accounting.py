@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
+from trainledger.notices import Notice, notice
 from trainledger.readers.tabular import cells
 from trainledger.readers.tabular.jobs import (
     TIMES,
@@ -52,7 +53,7 @@ class Accounts:
     def __init__(self, columns: Mapping[str, str], options: ReadOptions) -> None:
         self.columns, self.options = columns, options
         self.rejected: list[int] = []
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
         self._done = [EMPTY["jobs"]]
         self._held: list[pl.DataFrame] = []
         self._requeued: list[pl.Series] = []
@@ -83,10 +84,8 @@ class Accounts:
         jobs = pl.concat(self._done)
         self._warn_of_requeues(jobs)
         if "state" not in self.columns or "start" not in self.columns:
-            self.warnings.append(
-                f"it lacks the column {'Start' if 'state' in self.columns else 'State'}, so some "
-                f"figures are unknown. Export it with: {EXPORT}"
-            )
+            absent = "Start" if "state" in self.columns else "State"
+            self.notices.append(notice("sacct_column_absent", column=absent))
         return unknown_without_accelerators(jobs)
 
     def _convert(self, rows: pl.DataFrame) -> None:
@@ -94,8 +93,8 @@ class Accounts:
         jobs, rejected = job_records(source, self.columns, self.options)
         self._done.append(jobs)
         self.rejected += rejected.to_list()
-        if not self.warnings:  # The same kinds of trouble recur in every part of a long file.
-            self.warnings += source.warnings
+        if not self.notices:  # The same kinds of trouble recur in every part of a long file.
+            self.notices += source.notices
 
     def _note_requeues(self, rows: pl.DataFrame, job: pl.Series, is_step: pl.Series) -> None:
         """Jobs that must have had earlier records: by their count, or by a step older than they."""
@@ -114,8 +113,8 @@ class Accounts:
         expected = pl.concat(self._requeued).unique().to_frame("job_id")
         short = expected.join(jobs.group_by("job_id").len(), on="job_id").filter(len=1)
         if short.height:
-            self.warnings.append(
-                f"{short.height:,} of its jobs, such as {short['job_id'].sort()[0]}, were requeued "
-                "but have only their last record, so failures and hours are missing. "
-                "Export it again with sacct --duplicates."
+            self.notices.append(
+                notice(
+                    "sacct_without_requeues", jobs=short.height, job_id=short["job_id"].sort()[0]
+                )
             )

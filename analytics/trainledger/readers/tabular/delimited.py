@@ -10,6 +10,7 @@ from itertools import islice
 
 import polars as pl
 
+from trainledger.notices import notice
 from trainledger.readers.tabular.skipped import skipped_rows
 from trainledger.readers.tabular.table import Table, check_size, column_names
 
@@ -84,13 +85,13 @@ def read(chunks: Iterable[bytes], layout: Layout, wanted: Collection[str] | None
     body = buffer.read()
     buffer.close()
     lines = layout.skipped + body.count(b"\n") + bool(body and not body.endswith(b"\n"))
-    warnings = []
+    notices = []
     last = body[body.rfind(b"\n") + 1 :]
     cut = 0 < last.count(layout.separator.encode()) < len(layout.names) - 1 or last.count(b'"') % 2
     cut = bool(cut) and body.count(b'"', 0, len(body) - len(last)) % 2 == 0
     if cut:
         body = body[: len(body) - len(last)]
-        warnings.append("its last line is cut short, so it was read up to there.")
+        notices.append(notice("last_line_cut"))
     places = [at for at, name in enumerate(layout.names) if wanted is None or name in wanted]
     frame = _quickly(body, layout, places)
     frame = _carefully(body, layout, places) if frame is None else frame
@@ -103,7 +104,7 @@ def read(chunks: Iterable[bytes], layout: Layout, wanted: Collection[str] | None
     if too_long.any():
         lines_of = (frame["line"].filter(too_long) + layout.skipped).to_list()
         why = f"more cells than the header; quote those that hold {layout.separator!r}"
-        warnings += skipped_rows(lines_of, why)
+        notices += skipped_rows(lines_of, why)
     frame = frame.filter(~too_long)
     return Table(
         kind="csv",
@@ -111,7 +112,7 @@ def read(chunks: Iterable[bytes], layout: Layout, wanted: Collection[str] | None
         line=frame["line"] + layout.skipped,
         lines=lines,
         rejected=int(too_long.sum()) + cut,
-        warnings=warnings,
+        notices=notices,
         decimal_comma=_DECIMAL_COMMA.get(layout.separator),
         headed=layout.headed,
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from trainledger.notices import notice
 from trainledger.readers.tabular import names
 from trainledger.readers.tabular.table import Table
 from trainledger.records import ReadOptions, table
@@ -78,10 +79,7 @@ def fault_records(
         if names.unit_in(name := columns["downtime"]) or unit or _spelt_out(source.text(name)):
             rows = rows.with_columns(end=pl.col("time") + source.durations(name, unit))
         else:
-            source.warnings.append(
-                f"{name!r} has no unit, so repair times are unknown. Add one to its name, as in "
-                f"'{name} (h)'."
-            )
+            source.notices.append(notice("downtime_without_unit", column=name))
     for kind, column in cause_columns(source.columns).items():
         cell = pl.lit(source.text(column))
         rows = rows.with_columns(

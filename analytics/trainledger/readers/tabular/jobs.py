@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from trainledger import hosts, limits
+from trainledger import hosts
+from trainledger.notices import Notice, notice
 from trainledger.readers.tabular.table import Table
 from trainledger.records import CLOCK, Clock, ReadOptions, table
 
@@ -56,7 +57,7 @@ def job_records(
     rows = rows.filter(~pl.col("job_id").str.contains(STEP_ID).fill_null(False))
     says_something = pl.any_horizontal(pl.col("state", *TIMES, "elapsed").is_not_null())
     readable = pl.col("job_id").is_not_null() & says_something & ~pl.col("garbled")
-    good = _with_sizes(_with_ends(rows.filter(readable), options, source.warnings), source.warnings)
+    good = _with_sizes(_with_ends(rows.filter(readable), options, source.notices), source.notices)
     by = pl.col("cancelled_by")
     own = (by != "0") & (by != "root") & (by == pl.col("uid")).fill_null(True)
     own |= (by == pl.col("user")) | (by == pl.col("uid"))
@@ -93,10 +94,7 @@ def _typed(
         cell: state_named(cell) or cell.upper()[:40] for cell in rows["state"].drop_nulls().unique()
     }
     if strange := sorted(set(states.values()) - _STATES.keys()):
-        source.warnings.append(
-            f"the state {strange[0]!r} is none of Slurm's, nor a usual word for one, so such jobs "
-            "count as neither completed nor failed."
-        )
+        source.notices.append(notice("state_unknown", state=strange[0]))
     killers = {cell: by[1] for cell in states if (by := re.search(r"(?i) by (\w+)$", cell))}
     nothing = pl.lit(None, pl.Float64)
     return rows.with_columns(
@@ -127,7 +125,7 @@ def _count(source: Table, column: str | None) -> pl.Expr:
     return pl.lit(source.note_unread(column, counts))
 
 
-def _with_ends(rows: pl.DataFrame, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+def _with_ends(rows: pl.DataFrame, options: ReadOptions, notices: list[Notice]) -> pl.DataFrame:
     start, end, elapsed = pl.col("start"), pl.col("end"), pl.col("elapsed")
     # Slurm gives a job that was cancelled in the queue a start, equal to its end.
     unplaced = pl.lit(rows["node_list"].str.contains("(?i)^none assigned").fill_null(False))
@@ -144,10 +142,7 @@ def _with_ends(rows: pl.DataFrame, options: ReadOptions, notes: list[str]) -> pl
     if options.timezone:
         return _across_clock_changes(rows, options.timezone)
     if count := rows.select(shifted.sum()).item():
-        notes.append(
-            f"the start and end of {count:,} of its jobs are an hour out from their elapsed time, "
-            "as when the clocks change. Give --timezone to have their hours right."
-        )
+        notices.append(notice("jobs_an_hour_out", jobs=count))
     return rows
 
 
@@ -175,7 +170,7 @@ def _across_clock_changes(rows: pl.DataFrame, zone: str) -> pl.DataFrame:
     return pl.concat([rows.filter(~doubtful.fill_null(False)), fixed]).sort("line")
 
 
-def _with_sizes(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def _with_sizes(rows: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     kinds = rows["resources"].drop_nulls().unique().to_frame()
     spec = pl.col("resources")
     total = spec.str.extract(f"(?i)(?:^|,){_DEVICE}[=:]([0-9]{{1,9}})(?:,|$)").cast(pl.Int32)
@@ -204,10 +199,12 @@ def _with_sizes(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     counts = hosts.counts(lists)
     bad = lists.is_not_null() & counts.is_null()
     if bad.any():
-        notes.append(
-            f"the host list {lists.filter(bad)[0][:60]!r} on line {rows['line'].filter(bad)[0]:,} "
-            f"is malformed or passes the limit of {limits.HOST_LIST_NAMES:,} names, so that "
-            "job's servers are unknown."
+        notices.append(
+            notice(
+                "host_list_unread",
+                line=rows["line"].filter(bad)[0],
+                hosts=lists.filter(bad)[0][:60],
+            )
         )
     return rows.with_columns(
         nodes=pl.coalesce("nodes", counts), node_list=pl.when(~bad).then("node_list")

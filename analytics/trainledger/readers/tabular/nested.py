@@ -37,7 +37,7 @@ def read(file: Input, wanted: Collection[str] | None, limit: int | None = None) 
         line=pl.Series("line", lines, pl.UInt32),
         lines=document.lines,
         rejected=document.rejected,
-        warnings=document.warnings,
+        notices=document.notices,
         decimal_comma=False,
     )
 

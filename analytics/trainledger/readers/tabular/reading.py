@@ -6,6 +6,7 @@ from collections.abc import Callable
 import polars as pl
 
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers.base import Input, Parsed
 from trainledger.readers.tabular import faults, jobs, loading, steps
 from trainledger.readers.tabular.mapping import ColumnMapping, from_profile, guess
@@ -57,13 +58,13 @@ def read_tables(
         return None
     needed = {name for one, mapping in chosen.values() for name in _needed(one, mapping)}
     found: dict[str, list[pl.DataFrame]] = defaultdict(list)
-    warnings: list[str] = []
+    notices: list[Notice] = []
     lines = recognised = rejected = 0
     inferred = False
     for source in loading.load_all(file, needed):
         lines = source.lines
         if source.sheet not in chosen:
-            warnings.append(f"the sheet {source.sheet!r} holds no jobs, steps or faults.")
+            notices.append(notice("sheet_unused", sheet=source.sheet))
             continue
         first_rows, mapping = chosen[source.sheet]
         tables, skipped = records(source, mapping, file.options)
@@ -71,7 +72,7 @@ def read_tables(
             found[name].append(frame)
         if guessed and not given_mapping(first_rows, file.options):
             inferred = True
-            warnings += _about_guess(first_rows, mapping, file.options)
+            notices += _about_guess(first_rows, mapping, file.options)
         if mapping.holds == "faults":
             recognised += len(source.line) - len(skipped)
         else:
@@ -79,7 +80,7 @@ def read_tables(
                 tables[mapping.holds].select("line", pl.col("^job_id$|^step$")).unique()
             )
         rejected += source.rejected + len(skipped)
-        warnings += source.warnings + skipped_rows(skipped.to_list(), _WHY[mapping.holds])
+        notices += source.notices + skipped_rows(skipped.to_list(), _WHY[mapping.holds])
     joined = {name: pl.concat(frames) for name, frames in found.items()}
     if not any(frame.height for frame in joined.values()):
         mapping = next(iter(chosen.values()))[1]
@@ -94,7 +95,7 @@ def read_tables(
         recognised=recognised,
         rejected=rejected,
         inferred=inferred,
-        warnings=tuple(warnings),
+        notices=tuple(notices),
     )
 
 
@@ -105,12 +106,9 @@ def _needed(source: Table, mapping: ColumnMapping) -> list[str]:
     return [*mapping.columns.values(), *faults.cause_columns(source.columns).values()]
 
 
-def _about_guess(source: Table, mapping: ColumnMapping, options: ReadOptions) -> list[str]:
-    said = [
-        f"it was read as a table of {mapping.holds} with {mapping.describe()}. "
-        "Correct that on the Runs page, or with --profile."
-    ]
+def _about_guess(source: Table, mapping: ColumnMapping, options: ReadOptions) -> list[Notice]:
+    said = [notice("columns_guessed", holds=mapping.holds, columns=mapping.describe())]
     if given := from_profile(options.profile):
         absent = next(name for name in given.columns.values() if name not in source.columns)
-        said.append(f"the profile was not used for it, since it has no column {absent!r}.")
+        said.append(notice("profile_column_absent", column=absent))
     return said

@@ -2,14 +2,11 @@
 
 from collections.abc import Collection
 
-from trainledger.units import counted
+from trainledger.notices import Notice, notice
 
 
-def skipped_rows(lines: Collection[int], why: str) -> list[str]:
-    """One sentence about the rows on `lines`, or none if there are none."""
+def skipped_rows(lines: Collection[int], why: str) -> list[Notice]:
+    """One notice about the rows on `lines`, or none if there are none."""
     if not lines:
         return []
-    return [
-        f"{counted(len(lines), 'row')} could not be read, the first on line {min(lines):,} "
-        f"({why}). The figures leave such rows out."
-    ]
+    return [notice("rows_skipped", line=min(lines), rows=len(lines), why=why)]

@@ -8,10 +8,10 @@ import polars as pl
 
 from trainledger import limits
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers.tabular import cells, names
 from trainledger.readers.tabular.times import read_times
 from trainledger.records import ReadOptions
-from trainledger.units import counted
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,7 +25,7 @@ class Table:
     """Each row's line; in Parquet and workbooks, its row number."""
     lines: int
     rejected: int = 0
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     decimal_comma: bool | None = None
     """What its separator suggests, for columns that leave it open."""
     headed: bool = True
@@ -52,10 +52,14 @@ class Table:
             spelt = self.text(column)
             unread = (found.is_null() & spelt.is_not_null()).arg_true()
             if len(unread):
-                self.warnings.append(
-                    f"{counted(len(unread), 'cell')} in {column!r} could not be read as a number, "
-                    f"such as {spelt[unread[0]][:40]!r} on line {self.line[unread[0]]:,}. "
-                    "Such values are unknown."
+                self.notices.append(
+                    notice(
+                        "cells_not_numbers",
+                        line=self.line[unread[0]],
+                        cells=len(unread),
+                        column=column,
+                        example=spelt[unread[0]][:40],
+                    )
                 )
         return found
 
@@ -70,9 +74,7 @@ class Table:
     ) -> list[pl.DataFrame]:
         """`time` and `clock` for each column. Raises `InputError` if its dates are ambiguous."""
         given = [self.cells[column] for column in columns]
-        return read_times(
-            given, options, self.warnings, unit=unit, decimal_comma=self.decimal_comma
-        )
+        return read_times(given, options, self.notices, unit=unit, decimal_comma=self.decimal_comma)
 
 
 def column_names(header: Iterable[str | None]) -> list[str]:

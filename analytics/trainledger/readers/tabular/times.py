@@ -7,6 +7,7 @@ import polars as pl
 
 from trainledger.clocks.timestamps import Stamps
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice
 from trainledger.readers.tabular import cells, names
 from trainledger.records import CLOCK, Clock, ReadOptions
 from trainledger.units import DAY
@@ -27,14 +28,14 @@ _SPREADSHEET_EPOCH = 25569
 def read_times(
     columns: Sequence[pl.Series],
     options: ReadOptions,
-    notes: list[str],
+    notices: list[Notice],
     *,
     unit: str | None = None,
     decimal_comma: bool | None = None,
 ) -> list[pl.DataFrame]:
     """`time` and `clock` for each column. The columns settle the order of dates together.
 
-    `unit` is that of numbers from an unstated origin; a guess at it is added to `notes`.
+    `unit` is that of numbers from an unstated origin; a guess at it is added to `notices`.
     """
     quick = [_quickly(column) for column in columns]
     columns = [
@@ -42,7 +43,7 @@ def read_times(
         for column, known in zip(columns, quick, strict=True)
     ]
     numeric = [column for column in columns if column.dtype.is_numeric()]
-    scale = _scale(numeric, unit, notes) if numeric else (1.0, 0.0, Clock.RELATIVE)
+    scale = _scale(numeric, unit, notices) if numeric else (1.0, 0.0, Clock.RELATIVE)
     spelt = [column for column in columns if column.dtype == pl.String and column.count()]
     day_first = bool(spelt) and _day_first(spelt, options)
     found = []
@@ -106,7 +107,7 @@ def _mostly(column: pl.Series, pattern: str) -> bool:
 
 
 def _scale(
-    columns: list[pl.Series], unit: str | None, notes: list[str]
+    columns: list[pl.Series], unit: str | None, notices: list[Notice]
 ) -> tuple[float, float, Clock]:
     """What to multiply numbers by, what to add, and the clock that gives."""
     values = pl.concat([pl.Series(dtype=pl.Float64), *columns]).drop_nulls()
@@ -123,13 +124,10 @@ def _scale(
     if unit := unit or names.unit_in(name):
         return names.UNITS[unit], 0.0, Clock.RELATIVE
     if _SPREADSHEET_DAYS[0] < low <= high < _SPREADSHEET_DAYS[1]:
-        notes.append(f"the numbers in {name!r} were read as a spreadsheet's dates.")
+        notices.append(notice("spreadsheet_dates", column=name))
         return DAY, -_SPREADSHEET_EPOCH * DAY, Clock.LOCAL
     unit = "ms" if high > 1e6 and (values % 1000 == 0).all() else "s"
-    notes.append(
-        f"{name!r} holds numbers without a unit, which were taken as {names.UNIT_NAMES[unit]}. "
-        "If that is wrong, so is every duration and rate: set `time_unit` in the column mapping."
-    )
+    notices.append(notice("time_unit_guessed", column=name, unit=names.UNIT_NAMES[unit]))
     return names.UNITS[unit], 0.0, Clock.RELATIVE
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from trainledger import limits
 from trainledger.clocks.timestamps import Stamps
 from trainledger.errors import InputError
+from trainledger.notices import Notice
 from trainledger.readers.base import Input
 from trainledger.readers.json.document import Document
 from trainledger.readers.lines import blocks
@@ -42,8 +43,8 @@ def kind_of(sample: str) -> str | None:
     return next((each for each in (_KUBECTL, _LOGCLI, _FLUENT_FILE) if re.match(each, first)), None)
 
 
-def unwrap(file: Input, kind: str) -> tuple[pl.DataFrame, int, int, tuple[str, ...]]:
-    """`line`, `pod`, `host` and `text` in time order, the lines read and rejected, and warnings.
+def unwrap(file: Input, kind: str) -> tuple[pl.DataFrame, int, int, tuple[Notice, ...]]:
+    """`line`, `pod`, `host` and `text` in time order, the lines read and rejected, and notices.
 
     Each text starts with the time that the runtime gave it.
     """
@@ -59,7 +60,7 @@ def unwrap(file: Input, kind: str) -> tuple[pl.DataFrame, int, int, tuple[str, .
             )
     frame = _in_time_order(pl.concat(parts))
     if document:
-        return frame, document.lines, document.rejected, tuple(document.warnings)
+        return frame, document.lines, document.rejected, tuple(document.notices)
     return frame, lines, lines - frame["line"].n_unique(), ()
 
 

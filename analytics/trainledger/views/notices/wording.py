@@ -8,6 +8,9 @@ from typing import Any
 from trainledger.notices import Notice
 from trainledger.units import counted, duration, percent, when
 
+IN_FILE_OPTIONS = "under Files on the Runs page"
+"""Where a page lets the user say how a file is to be read."""
+
 _FORMATS: dict[str, Callable[[Any], str]] = {"duration": duration, "percent": percent, "when": when}
 
 
