@@ -33,6 +33,9 @@ class Logs:
     telemetry: pl.DataFrame
     collectives: pl.DataFrame
     doubts: Doubts
+    leaps: Mapping[str, Sequence[tuple[float, float]]]
+    """By source id: the start and end of each hour that a log without a zone skips on a night
+    when clocks go forward. It lies between two of the log's stamps, and may never have passed."""
     warnings: tuple[str, ...]
     notices: tuple[Notice, ...] = ()
 
@@ -62,6 +65,7 @@ def settle(readings: Iterable[Reading]) -> Logs:
         telemetry=gathered("telemetry"),
         collectives=gathered("collectives"),
         doubts=doubts,
+        leaps={},
         warnings=tuple(notes),
     )
 
