@@ -5,18 +5,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trainledger.clocks.timestamps import CODES, NO_CLOCK
+from trainledger.notices import Notice, notice
 from trainledger.readers.text.grammar import Mark
 from trainledger.records import CLOCK, Clock, Event
 from trainledger.units import DAY, HOUR, MINUTE
 
-_PLACED = (
-    "its steps carry elapsed time and no date. They were placed from the stamps above them, so "
-    "start-up may have been longer than shown."
-)
-_UNPLACED = (
-    "its steps carry elapsed time, and some launches have no stamp, so the time between "
-    "launches is unknown. Print `date` at the start of the job script."
-)
+_PLACED, _UNPLACED = notice("elapsed_time_placed"), notice("launches_without_stamps")
 _ELAPSED = pl.col("elapsed_s")
 
 
@@ -41,7 +35,7 @@ def resets(steps: pl.DataFrame) -> list[int]:
 
 def placed(
     parts: list[pl.DataFrame], launches: list[list[Mark]]
-) -> tuple[list[pl.DataFrame], list[str]]:
+) -> tuple[list[pl.DataFrame], list[Notice]]:
     """Each launch's steps with times, and notes on how. Marks where each loop began."""
     continuous = bool((np.diff(_seconds(pl.concat(parts))) >= 0).all())
     parts = [_carried(part) for part in parts]

@@ -9,8 +9,9 @@ import polars as pl
 
 from trainledger.clocks.timestamps import DateOrder, Stamps
 from trainledger.errors import InputError
+from trainledger.notices import Notice
 from trainledger.readers.base import Parsed
-from trainledger.readers.text import clocks, elapsed, launches, step_counter
+from trainledger.readers.text import clocks, elapsed, launches
 from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting
 from trainledger.readers.text.launches import Steps
@@ -27,7 +28,7 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
     notes = [_CUT] * found.cut_short
     marks = found.marks
     signals = pl.concat(found.signals) if found.signals else pl.DataFrame()
-    steps = step_counter.joined(found.steps, grammar.steps)
+    steps = found.steps
     if found.yearless:
         steps, signals = clocks.dated(marks, [steps, signals])
     zone, unclear = clocks.stated_zone(marks)
@@ -42,11 +43,10 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
     groups = launches.with_launches(marks, Steps.of(steps), fallen, troubled)
     if grammar.inferred:
         drop_stray_save_ends(marks, len(groups))
-    parts = _parts(steps, groups)
+    parts, placing = _parts(steps, groups), list[Notice]()
     if by_elapsed:
         parts, placing = elapsed.placed(parts, groups)
         steps = pl.concat(parts, how="diagonal_relaxed")
-        notes += placing
     marks = [
         mark
         for group, part in zip(groups, parts, strict=True)
@@ -68,13 +68,14 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
         zone=zone,
         inferred=grammar.inferred,
         warnings=tuple(notes),
+        notices=tuple(placing),
     )
 
 
 def _scanned(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> Scan:
     stamps = Stamps(date_order)
     found = scan(chunks(), grammar, stamps)
-    told = found.steps or any(mark.kind in (Event.LAUNCH, Event.END) for mark in found.marks)
+    told = found.steps.height or any(mark.kind in (Event.LAUNCH, Event.END) for mark in found.marks)
     if not (stamps.open_date and told):
         return found
     order = stamps.evident_order()

@@ -16,7 +16,7 @@ from trainledger import signatures
 from trainledger.clocks.timestamps import NO_CLOCK, Stamps, Times, bare_stamp_in, stamp_in
 from trainledger.readers.finder import finder_for
 from trainledger.readers.lines import Lines, Rows, blocks, distinct
-from trainledger.readers.text import identity, launchers, phrases, stamp_origin
+from trainledger.readers.text import identity, launchers, phrases, stamp_origin, step_counter
 from trainledger.readers.text.grammar import TEXT, Grammar, Mark, Rule, StepLines, around
 from trainledger.records import Event
 from trainledger.units import MINUTE
@@ -44,7 +44,7 @@ _NO_ROWS: Rows = np.empty(0, np.int64)
 class Scan:
     """What a pass found, in the file's order."""
 
-    steps: list[pl.DataFrame] = field(default_factory=list)
+    steps: pl.DataFrame = field(default_factory=pl.DataFrame)
     marks: list[Mark] = field(default_factory=list)
     signals: list[pl.DataFrame] = field(default_factory=list)
     lines: int = 0
@@ -59,6 +59,7 @@ def scan(chunks: Iterable[bytes], grammar: Grammar, stamps: Stamps) -> Scan:
     for lines in blocks(chunks):
         scanner.read(lines)
     scanner.classify()
+    scanner.found.steps = step_counter.joined(scanner.steps, grammar.steps)
     scanner.found.yearless = stamps.met_yearless
     return scanner.found
 
@@ -92,6 +93,7 @@ class _Scanner:
         self.grammar, self.stamps, self.found = grammar, stamps, Scan()
         step_literals = grammar.steps.literals if grammar.steps else ()
         self.index = _index(step_literals, grammar.rules, signatures.literals())
+        self.steps: list[pl.DataFrame] = []
         self.suspects: list[tuple[int, str]] = []
         self.usual_length = 0
         self.bare = False
@@ -163,7 +165,7 @@ class _Scanner:
             steps = steps.with_columns(empty.scatter(np.flatnonzero(wanted), totals))
         for name in ("text", "stamp"):
             steps.drop_in_place(name)
-        self.found.steps.append(steps)
+        self.steps.append(steps)
         return steps.drop_nulls("step") if missing else steps
 
     def _step_times(self, steps: pl.DataFrame) -> Times:
