@@ -1,6 +1,6 @@
 """From files to an `Analysis`: read, settle, book, diagnose."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +11,11 @@ from trainledger import diagnosis, ledger, readers
 from trainledger.books import FAULTS, Analysis, Correction, Run
 from trainledger.errors import InputError
 from trainledger.hosts import canonical_column
-from trainledger.ledger.corrections import located
+from trainledger.ledger import binding, synthetic_data
+from trainledger.ledger.accounts.job_runs import WithChains, book_chains
+from trainledger.ledger.outcomes import outcomes
+from trainledger.notices import Notice, notice
 from trainledger.records import Reading, ReadOptions, Source
-from trainledger.units import counted
 
 _DEFAULTS = ReadOptions()
 
@@ -33,6 +35,8 @@ class Booked:
     explained: diagnosis.Explained
     rest: Analysis
     """Without runs or faults."""
+    bound: Mapping[str, Correction]
+    """The corrections that it was booked with, by id, each with its attempt."""
 
 
 def analyze(readings: Iterable[Reading], corrections: Sequence[Correction] = ()) -> Analysis:
@@ -43,12 +47,19 @@ def analyze(readings: Iterable[Reading], corrections: Sequence[Correction] = ())
 def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Booked:
     """Heeds only the corrections that move time."""
     logs = ledger.settle(readings)
-    runs = ledger.book(logs, [one for one in corrections if one.moves_time])
-    explained, sources = diagnosis.explain(logs, runs), tuple(logs.sources.values())
+    sources, moving = tuple(logs.sources.values()), [one for one in corrections if one.moves_time]
+    found = _runs(logs, moving)
+    # Only a first booking shows the attempt of an unbound correction, or of a job that got logs.
+    bound = [binding.bind(one, found.runs, binding.unsure_files(sources)) for one in moving]
+    inherited = [_inherited(one, found.heirs) for one in bound]
+    if any(
+        binding.is_bound(new) and new != old for new, old in zip(inherited, moving, strict=True)
+    ):
+        found = _runs(logs, inherited)
+    explained = diagnosis.explain(logs, found.runs)
     warnings = [
         *(warning for source in sources for warning in source.warnings),
         *logs.warnings,
-        *_launchers_alone(logs, runs),
         *(warning for run in explained.runs for warning in run.warnings),
     ]
     rest = Analysis(
@@ -58,44 +69,65 @@ def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Book
         faults=FAULTS.to_frame(),
         servers=_canonical(logs.servers),
         telemetry=_canonical(logs.telemetry),
+        refused=found.refused,
         warnings=tuple(dict.fromkeys(warnings)),
         notices=(
             *(notice for source in sources for notice in source.notices),
             *logs.notices,
+            *_in_no_run(logs, found.runs),
             *(notice for run in explained.runs for notice in run.notices),
         ),
     )
-    return Booked(explained, rest)
+    return Booked(explained, rest, {one.id: one for one in bound})
+
+
+def _runs(logs: ledger.Logs, corrections: Sequence[Correction]) -> WithChains:
+    """The runs of the logs and of the chains of jobs, in order of start."""
+    bound = [one for one in corrections if binding.is_bound(one)]
+    of_attempts = [one for one in bound if one.kind != "chain"]
+    logged = [run for part in synthetic_data.apart(logs) for run in ledger.book(part, of_attempts)]
+    found = book_chains(logs.jobs, bound, logged)
+    runs = (replace(run, synthetic=synthetic_data.is_synthetic(run)) for run in found.runs)
+    ordered = sorted(runs, key=lambda run: (not run.dated, run.dated and run.start))
+    return replace(found, runs=tuple(ordered))
+
+
+def _inherited(correction: Correction, heirs: Mapping[str, str]) -> Correction:
+    """A correction to a job of a chain passes to that job's logs."""
+    return replace(
+        correction,
+        attempt=heirs.get(correction.attempt or "", correction.attempt),
+        other_attempt=heirs.get(correction.other_attempt or "", correction.other_attempt),
+    )
+
+
+def bind(booked: Booked, corrections: Iterable[Correction]) -> list[Correction]:
+    """Each correction with its attempt, where that can be told."""
+    unsure = binding.unsure_files(booked.rest.sources)
+    return [
+        booked.bound.get(one.id) or binding.bind(one, booked.explained.runs, unsure)
+        for one in corrections
+    ]
 
 
 def conclude(booked: Booked, corrections: Sequence[Correction]) -> Analysis:
     """`corrections` are those that it was booked with, and any that move no time."""
-    runs, faults = diagnosis.conclude(booked.explained, corrections)
-    runs = tuple(_with_corrections(run, corrections) for run in runs)
-    applied = {correction.id for run in runs for correction in run.corrections}
-    unmatched = tuple(one for one in corrections if one.id not in applied)
-    return replace(booked.rest, runs=runs, faults=faults, unmatched=unmatched)
-
-
-def _with_corrections(run: Run, corrections: Sequence[Correction]) -> Run:
-    """Adds those that are anchored in it. The ledger lists only the chain that made a run."""
-    own = [one for one, _ in located(run.attempts, run.cluster, corrections)]
-    return replace(run, corrections=(*run.corrections, *own))
+    bound = bind(booked, corrections)
+    in_force, unmatched, refused = outcomes(booked.explained.runs, bound, booked.rest.refused)
+    runs, faults = diagnosis.conclude(booked.explained, [c for cs in in_force.values() for c in cs])
+    runs = tuple(replace(run, corrections=(*run.corrections, *in_force[run.id])) for run in runs)
+    return replace(booked.rest, runs=runs, faults=faults, unmatched=unmatched, refused=refused)
 
 
 def _canonical(records: pl.DataFrame) -> pl.DataFrame:
     return records.with_columns(node=canonical_column(pl.col("node")))
 
 
-def _launchers_alone(logs: ledger.Logs, runs: Sequence[Run]) -> Iterator[str]:
+def _in_no_run(logs: ledger.Logs, runs: Sequence[Run]) -> Iterator[Notice]:
     used = {span.source_id for run in runs for attempt in run.attempts for span in attempt.spans}
-    left = [r.source.path for r in logs.readings if r["events"].height and r.source.id not in used]
-    if left:
-        others = f" and {counted(len(left) - 1, 'other file')}" if left[1:] else ""
-        yield (
-            f"{left[0]}{others}: no training step or trainer start was found here or in a file of "
-            "the same job, so this is in no run. Add the job's standard output."
-        )
+    for reading in logs.readings:
+        if reading["events"].height and reading.source.id not in used:
+            yield notice("in_no_run", source_id=reading.source.id)
 
 
 def analyze_paths(
@@ -113,6 +145,11 @@ def analyze_paths(
 
 
 def narrow(analysis: Analysis, *, run: str | None = None, cluster: str | None = None) -> Analysis:
+    """What to fit or add up: `select`, and never synthetic data beside real data."""
+    return synthetic_data.unmixed(select(analysis, run=run, cluster=cluster))
+
+
+def select(analysis: Analysis, *, run: str | None = None, cluster: str | None = None) -> Analysis:
     """Only one cluster's data, or only one run with its own jobs and its servers' faults."""
     if cluster is not None:
         frames = {
@@ -122,8 +159,9 @@ def narrow(analysis: Analysis, *, run: str | None = None, cluster: str | None = 
         runs = tuple(one for one in analysis.runs if one.cluster == cluster)
         if not runs and not any(frame.height for frame in frames.values()):
             raise InputError(
-                f"Nothing is from the cluster {cluster!r}. Files get their cluster from "
-                "--cluster when they are imported."
+                f"Nothing is from the cluster {cluster!r}.",
+                remedy="Files get their cluster from --cluster when they are imported.",
+                on_page="Give files their cluster under Files on the Runs page.",
             )
         analysis = replace(analysis, runs=runs, **frames)
     return analysis if run is None else _of_run(analysis, analysis.run(run))

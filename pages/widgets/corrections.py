@@ -8,44 +8,29 @@ import streamlit as st
 from pages.widgets import context
 from pages.widgets.text import answer, plain
 from trainledger import hosts
-from trainledger.books import Correction, Incident, Run
+from trainledger.books import Incident, Offer, Run
 from trainledger.errors import InputError
-from trainledger.ledger.corrections import anchored
+from trainledger.ledger.binding import anchoring
+from trainledger.ledger.corrections import anchored, pause_span
 from trainledger.records import CATEGORIES
 from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import counted, duration, when
-from trainledger.views.corrections import described
+from trainledger.views import corrections as view
+from trainledger.views.corrections import attempt_label
+from trainledger.workspace import CorrectionRefused
 
 _MOST_LISTED = 100
 
 
-def attempt_label(run: Run, index: int) -> str:
-    attempt = run.attempts[index]
-    job = f", job {attempt.job_id}" if attempt.job_id else ""
-    launch = f", launched {when(attempt.launch)}" if run.dated else ""
-    return f"Attempt {index + 1:,}{job}{launch}"
-
-
-def _anchor(run: Run, index: int) -> dict[str, Any]:
-    """An instant and a job that pick out this attempt, and will after more logs are imported."""
-    attempt = run.attempts[index]
-    if attempt.launch is not None and attempt.end is not None:
-        for time in ((attempt.launch + attempt.end) / 2, attempt.end, attempt.launch):
-            fields = {"cluster": run.cluster, "job_id": attempt.job_id, "time": time}
-            probe = Correction(id="", kind="note", author="", created=0.0, **fields)  # type: ignore[arg-type]
-            if anchored(run, probe) == index:
-                return fields
-    raise InputError(
-        "A correction is tied to a job and a time, and the logs give none that is this attempt’s "
-        "alone. Import the scheduler’s export for it first."
-    )
-
-
-def _save(run: Run, index: int, kind: str, **fields: Any) -> None:
+def _save(
+    run: Run, index: int, kind: str, other: tuple[Run, int] | None = None, **fields: Any
+) -> None:
     try:
         context.workspace().correct(
-            kind=kind, author=context.author(), **_anchor(run, index), **fields
+            kind=kind, author=context.author(), **anchoring(run, index, other), **fields
         )
+    except CorrectionRefused as error:
+        st.error(plain(f"Refused: {view.reason(error.reason, context.analysis())}"))
     except InputError as error:
         st.error(plain(error))
     else:
@@ -56,15 +41,23 @@ def _save(run: Run, index: int, kind: str, **fields: Any) -> None:
         st.rerun()
 
 
+def accept_offer(run: Run, offer: Offer) -> None:
+    """A button that merges `run` with the run that `offer` names. Only editors see it."""
+    key = f"accept-{run.id}-{offer.attempt}-{offer.other_run_id}-{offer.other_attempt}"
+    if context.can_edit() and st.button("Merge the runs", key=key, icon=":material/merge:"):
+        other = context.analysis().run(offer.other_run_id)
+        _save(run, offer.attempt, "merge", (other, offer.other_attempt))
+
+
 def show_for(run: Run, incident: Incident) -> None:
     """What people have said about one incident, and the forms to say more."""
     pauses = [
         one
-        for one in context.workspace().corrections()
+        for one in run.corrections
         if one.kind == "pause" and anchored(run, one) == incident.attempt
     ]
     for correction in (*incident.corrections, *pauses):
-        _show(correction)
+        _show(view.Listed(correction=correction))
     if not context.can_edit():
         return
     with st.container(horizontal=True):
@@ -125,17 +118,19 @@ def _note_form(run: Run, incident: Incident) -> None:
 
 
 def _pause_form(run: Run, incident: Incident) -> None:
-    attempt = run.attempts[incident.attempt]
-    later = (a for a in run.attempts[incident.attempt + 1 :] if a.lane == attempt.lane)
-    start, end = attempt.end, next((a.launch for a in later), None)
-    if start is None or end is None or end <= start or not run.dated:
-        st.write("There is no gap between this attempt and a next one.")
+    if (gap := pause_span(run.attempts, incident.attempt)) is None:
+        st.write("The logs show no gap between this attempt and a next one.")
         st.form_submit_button("Save the pause", disabled=True)
         return
+    start, end = gap
     st.write(
         f"The next launch came {duration(end - start)} later. A planned pause leaves the wall "
         "time, so it costs nothing."
     )
+    if not run.dated:
+        if st.form_submit_button("Save the pause", type="primary"):
+            _save(run, incident.attempt, "pause")
+        return
     bounds = [
         datetime.fromtimestamp(time // 60 * 60, UTC).replace(tzinfo=None) for time in (start, end)
     ]
@@ -156,13 +151,17 @@ def _pause_form(run: Run, incident: Incident) -> None:
             _save(run, incident.attempt, "pause", start=first, end=last)
 
 
-def _show(one: Correction, where: str = "", undone: str | None = None) -> None:
+def _show(row: view.Listed) -> None:
+    one = row.correction
     with st.container(horizontal=True, vertical_alignment="center"):
         with st.container(gap=None):
-            st.text(described(one))
+            st.text(view.described(one))
+            if row.state and not row.undone:
+                st.markdown(f":orange-badge[not in force] {plain(row.state)}")
             by = f"{one.author}, {when(one.created)}"
-            st.caption(plain(" · ".join(filter(None, [where, by, undone]))))
-        if not undone and context.can_edit() and st.button("Undo", key=f"undo-{one.id}"):
+            said = [row.about, by, row.remark, row.state if row.undone else ""]
+            st.caption(plain(" · ".join(filter(None, said))))
+        if not row.undone and context.can_edit() and st.button("Undo", key=f"undo-{one.id}"):
             context.workspace().undo(one.id, context.author())
             st.rerun()
 
@@ -170,29 +169,19 @@ def _show(one: Correction, where: str = "", undone: str | None = None) -> None:
 def show_all(run: Run) -> None:
     """Merging and splitting, and every correction that touches the run or has lost its place."""
     found = context.analysis()
-    lost = {one.id for one in found.unmatched}
-    # A split is anchored in the run that it opens, and concerns the one that it ends as well.
-    applied = {one.id for one in run.corrections} | {
-        one.id
-        for one in context.workspace().corrections()
-        if one.kind == "split"
-        and any(o.name == run.name and anchored(o, one) is not None for o in found.runs)
-    }
-    entries = [
-        (entry, index)
-        for entry in reversed(context.workspace().history())
-        if (index := anchored(run, entry.correction)) is not None
-        or entry.correction.id in lost | applied
-    ]
-    active = sum(e.undone is None and e.correction.id not in lost for e, _ in entries)
+    rows = view.listed(found, run, context.workspace().history())
+    active = sum(not row.state for row in rows)
+    idle = sum(bool(row.state) and not row.undone for row in rows)
     answer(
-        f"{counted(active, 'correction')} in force for this run."
-        if active
+        f"{counted(active, 'correction')} in force for this run"
+        + (f", and {idle:,} not applied." if idle else ".")
+        if active or idle
         else "Nobody has corrected this run."
     )
     st.caption(
-        "A correction changes every figure, stays through new imports, and can be undone. Causes, "
-        "notes and pauses are entered under an incident, on the first tab."
+        "A correction changes every figure, stays with its attempt through new imports and time "
+        "zones, and can be undone. Causes, notes and pauses are entered under an incident, on the "
+        "first tab."
     )
     if context.can_edit():
         split, merge = st.columns(2)
@@ -200,15 +189,10 @@ def show_all(run: Run) -> None:
             _split_form(run)
         with merge, st.form("merge"):
             _merge_form(run, [other for other in found.runs if other.id != run.id])
-    for entry, index in entries[:_MOST_LISTED]:
-        one = entry.correction
-        where = f"The attempt of {when(one.time)}" if index is None else attempt_label(run, index)
-        if one.id in lost:
-            where = f"Not applied: no attempt matches job {one.job_id or '?'} at {when(one.time)}"
-        undone = f"undone by {entry.undone_by}, {when(entry.undone)}" if entry.undone else None
-        _show(one, where, undone)
-    if len(entries) > _MOST_LISTED:
-        st.caption(f"These are the latest {_MOST_LISTED} of {len(entries):,}.")
+    for row in rows[:_MOST_LISTED]:
+        _show(row)
+    if len(rows) > _MOST_LISTED:
+        st.caption(f"These are the latest {_MOST_LISTED} of {len(rows):,}.")
 
 
 def _split_form(run: Run) -> None:
@@ -228,18 +212,27 @@ def _split_form(run: Run) -> None:
 
 
 def _merge_form(run: Run, others: list[Run]) -> None:
-    runs = {other.id: other for other in others if other.cluster == run.cluster and other.dated}
+    runs = {
+        other.id: other
+        for other in others
+        if other.synthetic == run.synthetic
+        and (None in (other.cluster, run.cluster) or other.cluster == run.cluster)
+    }
+
+    def label(key: str) -> str:
+        start = f", from {when(runs[key].start)}" if runs[key].dated else ""
+        return f"{runs[key].name}{start} ({key})"
+
     key = st.selectbox(
         "This run is the same as",
         runs,
         None,
-        lambda key: f"{runs[key].name}, from {when(runs[key].start)}",
+        label,
         placeholder="Choose a run" if runs else "No other run on this cluster",
         help="For a run that was taken for two, say after its checkpoint folder moved.",
     )
     if st.form_submit_button("Merge the runs", disabled=not runs):
         if key is None:
             st.error("Choose the run to merge with.")
-            return
-        other = _anchor(runs[key], 0)
-        _save(run, 0, "merge", other_job_id=other["job_id"], other_time=other["time"])
+        else:
+            _save(run, 0, "merge", (runs[key], 0))

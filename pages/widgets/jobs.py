@@ -10,8 +10,10 @@ from pages.widgets.text import answer, badge, chart, plain
 from trainledger.books import Analysis
 from trainledger.errors import InputError
 from trainledger.models import jobs as model
+from trainledger.pipeline import narrow
 from trainledger.units import counted, parse_duration
 from trainledger.views import jobs as view
+from trainledger.views.corrections import chain_remark, reason
 from trainledger.views.tables import to_csv
 
 _NUMBER = st.column_config.NumberColumn
@@ -32,8 +34,15 @@ def _chains(version: str, _jobs: pl.DataFrame) -> pl.DataFrame:
     return model.likely_chains(_jobs)
 
 
-def jobs_overview(analysis: Analysis) -> None:
+def jobs_overview(everything: Analysis) -> None:
+    analysis = narrow(everything)
+    if analysis.jobs.is_empty():
+        analysis = everything  # The only export is the demo's.
     top = st.container()
+    if analysis.jobs.height < everything.jobs.height:
+        top.caption("Synthetic jobs are left out.")
+    elif analysis is everything and any(run.synthetic for run in analysis.runs):
+        top.caption(":violet-badge[synthetic] These jobs are synthetic.")
     typed = st.text_input(
         f"Time between checkpoints {badge('assumed')}",
         "1h",
@@ -58,7 +67,7 @@ def jobs_overview(analysis: Analysis) -> None:
         if opener.open:
             with opener:
                 _open_chain(analysis, interval_s, view.unit(size))
-    _opened()
+    _opened(everything)
     _table(endings, size, estimated=interval_s is not None)
 
 
@@ -153,11 +162,14 @@ def _store_chain(analysis: Analysis, rows: pl.DataFrame, name: str, interval_s: 
     )
 
 
-def _opened() -> None:
+def _opened(analysis: Analysis) -> None:
     for chain in (one for one in context.workspace().corrections() if one.kind == "chain"):
         with st.container(border=True, horizontal=True, vertical_alignment="center"):
             jobs = counted(len(chain.job_ids), "job")
-            st.text(f"{chain.text}: {jobs}, opened as a run by {chain.author}", width="stretch")
+            refusal = analysis.refused.get(chain.id)
+            fate = f"Not applied: {reason(refusal, analysis)}" if refusal else ""
+            said = f"{chain.text}: {jobs}, opened as a run by {chain.author}"
+            st.text(f"{said}\n{fate or chain_remark(chain, analysis)}".strip(), width="stretch")
             if context.can_edit() and st.button("Undo", key=f"_undo_{chain.id}"):
                 context.workspace().undo(chain.id, context.author())
                 st.rerun()

@@ -146,7 +146,7 @@ def test_a_reader_that_ran_out_of_memory_is_tried_again(workspace, logs, monkeyp
 
 def test_a_newer_format_is_refused_untouched(cli, workspace, logs):
     workspace.import_paths([logs / "sacct.txt"])
-    workspace.layout.marker.write_text('{"format": 2}')
+    workspace.layout.marker.write_text('{"format": 3}')
     before = every_file(workspace.path)
     for command in (["runs"], ["import", logs]):
         status, _, error = cli(*command)

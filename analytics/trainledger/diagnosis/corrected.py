@@ -6,7 +6,7 @@ from dataclasses import replace
 from trainledger import hosts
 from trainledger.books import Correction, Incident, Run
 from trainledger.diagnosis.clues import ROUNDING_S, SCHEDULER_LAG_S
-from trainledger.ledger.corrections import anchored
+from trainledger.ledger.outcomes import find_attempt
 from trainledger.signatures import SERVER_CATEGORIES
 
 _ACTIONS = {
@@ -20,29 +20,17 @@ _ACTIONS = {
 
 def corrected(runs: Sequence[Run], corrections: Iterable[Correction]) -> list[Run]:
     """The runs with the causes and notes that are anchored in them, the latest last."""
-    incidents = [{incident.attempt: incident for incident in run.incidents} for run in runs]
+    incidents = {run: {incident.attempt: incident for incident in run.incidents} for run in runs}
     for correction in sorted(corrections, key=lambda one: one.created):
-        if correction.kind in ("cause", "note") and (place := _meant(runs, correction)):
+        if correction.kind in ("cause", "note") and (
+            place := find_attempt(runs, correction.attempt)
+        ):
             own, index = incidents[place[0]], place[1]
             if incident := own.get(index):
                 if correction.kind == "cause":
                     incident = _overruled(incident, correction)
                 own[index] = replace(incident, corrections=(*incident.corrections, correction))
-    return [
-        replace(run, incidents=tuple(own.values()))
-        for run, own in zip(runs, incidents, strict=True)
-    ]
-
-
-def _meant(runs: Sequence[Run], correction: Correction) -> tuple[int, int] | None:
-    """A run and attempt. Of runs side by side: that job's, else the one centred on the time."""
-    fitting = []
-    for number, run in enumerate(runs):
-        if (index := anchored(run, correction)) is not None:
-            attempt = run.attempts[index]
-            off_centre = abs((attempt.launch or 0) + (attempt.end or 0) - 2 * correction.time)
-            fitting.append((attempt.job_id != correction.job_id, off_centre, number, index))
-    return min(fitting)[2:] if fitting else None
+    return [replace(run, incidents=tuple(own.values())) for run, own in incidents.items()]
 
 
 def _overruled(incident: Incident, correction: Correction) -> Incident:

@@ -4,6 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from trainledger.books import Attempt, Correction, Run
 from trainledger.ledger.accounts.entries import Entry, seconds_in, without
+from trainledger.units import HOUR
+
+ZONE_STEP_S = 900
+"""Any two time zones differ by a multiple of this."""
 
 _SLACK_S = 2.0
 
@@ -32,44 +36,70 @@ def locate(
     return best
 
 
+def index_of(attempts: Sequence[Attempt], anchor: str | None) -> int | None:
+    """The attempt that answers to `anchor`."""
+    return next((n for n, one in enumerate(attempts) if anchor and one.answers_to(anchor)), None)
+
+
+def corrections_of(
+    attempts: Sequence[Attempt], corrections: Iterable[Correction]
+) -> list[tuple[Correction, int]]:
+    """The corrections that are about these attempts, each with its attempt's index."""
+    found = ((one, index_of(attempts, one.attempt)) for one in corrections)
+    return [(one, index) for one, index in found if index is not None]
+
+
 def located(
     attempts: Sequence[Attempt], cluster: str | None, corrections: Iterable[Correction]
 ) -> list[tuple[Correction, int]]:
-    """The corrections that are about these attempts, each with its attempt's index."""
-    extents = (
-        [(cluster, one.job_id, one.launch, one.end) for one in attempts] if corrections else []
-    )
-    found = ((one, locate(extents, one.cluster, one.job_id, one.time)) for one in corrections)
-    return [(one, index) for one, index in found if index is not None and one.kind != "chain"]
+    return corrections_of(attempts, corrections)
 
 
 def anchored(run: Run, correction: Correction) -> int | None:
     """The index in `run.attempts` of the attempt that `correction` is about, if it is there."""
-    extents = ((run.cluster, one.job_id, one.launch, one.end) for one in run.attempts)
-    return locate(extents, correction.cluster, correction.job_id, correction.time)
+    return index_of(run.attempts, correction.attempt)
+
+
+def clock_shift(correction: Correction, attempt: Attempt) -> float:
+    """How far a new zone, year or date order has moved the attempt since it was corrected.
+
+    More lines or a scheduler's row can move one end of an attempt by minutes. That is no shift.
+    """
+    if correction.time is None or attempt.launch is None or attempt.end is None:
+        return 0.0
+    last_work = attempt.end if attempt.last_work is None else attempt.last_work
+    for moved in (last_work - correction.time, attempt.end - correction.time):
+        if abs(moved - (whole := round(moved / ZONE_STEP_S) * ZONE_STEP_S)) < _SLACK_S:
+            return whole
+    if attempt.launch - _SLACK_S <= correction.time <= attempt.end + _SLACK_S:
+        return 0.0
+    return round((last_work - correction.time) / HOUR) * HOUR
+
+
+def pause_span(
+    attempts: Sequence[Attempt], index: int, pause: Correction | None = None
+) -> tuple[float, float] | None:
+    """The time after an attempt in which none was alive, cut to the part that `pause` names."""
+    if (ended := attempts[index].end) is None:
+        return None
+    launches = (one.launch for one in attempts if one is not attempts[index])
+    end = min((launch for launch in launches if launch and launch >= ended), default=ended)
+    start = max([ended, *(one.end or 0.0 for one in attempts if (one.launch or 0.0) < ended)])
+    if pause is not None:
+        shift = clock_shift(pause, attempts[index])
+        start = start if pause.start is None else max(start, pause.start + shift)
+        end = end if pause.end is None else min(end, pause.end + shift)
+    return (start, end) if end > start else None
 
 
 def applied_pauses(
     entries: list[Entry], attempts: Sequence[Attempt], own: Iterable[tuple[Correction, int]]
 ) -> tuple[list[Entry], float]:
-    """The entries without the planned pauses, and the seconds that left the wall.
-
-    A pause covers only time in which no attempt of the run was alive.
-    """
+    """The entries without the planned pauses, and the seconds that left the wall."""
     paused_s = 0.0
     for correction, index in own:
-        if correction.kind != "pause" or (ended := attempts[index].end) is None:
-            continue
-        following = min(
-            (a.launch for a in attempts if a.launch and a.launch >= ended), default=ended
-        )
-        alive = max(
-            a.end or 0.0 for a in attempts if (a.launch or 0.0) < ended or a is attempts[index]
-        )
-        start = max(alive, correction.start or alive)
-        end = min(following, correction.end or following)
-        if end > start:
+        if correction.kind == "pause" and (span := pause_span(attempts, index, correction)):
             before = seconds_in(entries)
-            entries = list(without(entries, start, end))
+            entries = list(without(entries, *span))
             paused_s += before - seconds_in(entries)
     return entries, paused_s

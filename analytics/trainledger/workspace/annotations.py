@@ -9,7 +9,7 @@ import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -28,15 +28,17 @@ _SCHEMA = """CREATE TABLE IF NOT EXISTS corrections (
     undone REAL,
     undone_by TEXT
 )"""
+_COLUMNS = ("id", "kind", "author", "created")
 # Each kind of correction must set at least one of these.
 _NEEDS = {
     "cause": ("category", "cause", "node", "planned"),
     "note": ("text",),
-    "pause": ("time",),
-    "split": ("time",),
-    "merge": ("other_time",),
+    "pause": ("attempt", "time"),
+    "split": ("attempt", "time"),
+    "merge": ("other_attempt", "other_time"),
     "chain": ("job_ids",),
 }
+_UNKNOWN: dict[str, Any] = {"cluster": None, "job_id": None, "time": None}
 _TROUBLE = {
     "SQLITE_FULL": "Free some space and try again.",
     "SQLITE_IOERR": "Check the disk's space and health, and try again.",
@@ -101,7 +103,7 @@ def history(layout: Layout) -> list[HistoryEntry]:
 
 def _entry(*row: Any) -> HistoryEntry:
     key, kind, author, created, stored, undone, undone_by = row
-    fields = {"cluster": None, "job_id": None} | json.loads(stored)
+    fields = _UNKNOWN | json.loads(stored)
     fields["job_ids"] = tuple(fields.get("job_ids", ()))
     correction = Correction(id=key, kind=kind, author=author, created=created, **fields)
     return HistoryEntry(correction=correction, undone=undone, undone_by=undone_by)
@@ -109,7 +111,7 @@ def _entry(*row: Any) -> HistoryEntry:
 
 def draft_correction(**fields: Any) -> Correction:
     """A new, checked correction with an id and the time; not yet stored."""
-    given: dict[str, Any] = {"cluster": None, "job_id": None} | fields
+    given = _UNKNOWN | fields
     given["job_ids"] = tuple(given.get("job_ids", ()))
     made = Correction(id=f"c-{secrets.token_hex(6)}", created=time.time(), **given)
     if made.kind not in _NEEDS:
@@ -122,7 +124,8 @@ def draft_correction(**fields: Any) -> Correction:
         raise InputError(f"category: {made.category!r} is not one of {', '.join(CATEGORIES)}.")
     for name in ("time", "start", "end", "other_time", "checkpoint_interval_s"):
         value = getattr(made, name)
-        if (value is None and name == "time") or (value is not None and not math.isfinite(value)):
+        needed = name == "time" and not made.attempt
+        if needed if value is None else not math.isfinite(value):
             raise InputError(f"{name}: a correction needs a number of seconds here, not {value}.")
     if made.start is not None and made.end is not None and made.end <= made.start:
         raise InputError("end: a pause must end after it starts.")
@@ -130,14 +133,27 @@ def draft_correction(**fields: Any) -> Correction:
 
 
 def add(layout: Layout, correction: Correction) -> None:
-    fields = {name: value for name, value in asdict(correction).items() if value not in (None, ())}
-    columns = [fields.pop(name) for name in ("id", "kind", "author", "created")]
+    columns = [getattr(correction, name) for name in _COLUMNS]
     with transaction(layout, write=True) as database:
         database.execute(_SCHEMA)
         database.execute(
             "INSERT INTO corrections (id, kind, author, created, fields) VALUES (?, ?, ?, ?, ?)",
-            (*columns, json.dumps(fields)),
+            (*columns, _fields(correction)),
         )
+
+
+def rebind(layout: Layout, corrections: Iterable[Correction]) -> None:
+    """Stores the attempts that were found for these corrections, all at once."""
+    with transaction(layout, write=True) as database:
+        database.executemany(
+            "UPDATE corrections SET fields = ? WHERE id = ?",
+            [(_fields(one), one.id) for one in corrections],
+        )
+
+
+def _fields(correction: Correction) -> str:
+    given = {name: value for name, value in asdict(correction).items() if value not in (None, ())}
+    return json.dumps({name: value for name, value in given.items() if name not in _COLUMNS})
 
 
 def undo(layout: Layout, correction_id: str, author: str) -> None:

@@ -79,6 +79,26 @@ class Bookkeeper:
                 self.latest = (state.version, pipeline.conclude(self._ledger[1], state.corrections))
                 return self.latest
 
+    def bound(self, corrections: Sequence[Correction]) -> list[Correction]:
+        """These corrections with their attempts, as the files are read now."""
+        while True:
+            self.snapshot()
+            if ledger := self._ledger:
+                return pipeline.bind(ledger[1], corrections)
+
+    def try_out(self, correction: Correction) -> Analysis | None:
+        """The analysis with one more correction. None if that takes a process of its own.
+
+        Its ledgers are cached, so storing the correction books nothing again.
+        """
+        with self._lock:
+            state = self._state()
+            if _size(state) > self._apart_above:
+                return None
+            corrections = (*state.corrections, correction)
+            booked = self._book(replace(state, corrections=corrections))
+            return booked and pipeline.conclude(booked, corrections)
+
     def read(self, imports: Sequence[Import]) -> tuple[list[Reading], list[str]]:
         """The records of every file in force, and what is damaged."""
         records, readings, damage = Records(self._layout), [], list[str]()
@@ -107,8 +127,7 @@ class Bookkeeper:
 
     def _book_apart(self, state: State) -> bool:
         """Spares a server the memory, and its other work the wait. A watch needs the speed."""
-        size = sum(source.size for source in manifests.in_force(state.imports).values())
-        if size <= self._apart_above or self._layout.is_watched():
+        if _size(state) <= self._apart_above or self._layout.is_watched():
             return False
         command = [sys.executable, "-P", "-c", _BOOK, str(self._layout.root)]
         return subprocess.run(command, capture_output=True, check=False).returncode == 0
@@ -124,3 +143,7 @@ class Bookkeeper:
         if state.imports and not damage and not any(map(crashed, readings)):
             ledgers.save(self._layout, state.ledger_version, found)
         return found
+
+
+def _size(state: State) -> int:
+    return sum(source.size for source in manifests.in_force(state.imports).values())

@@ -1,12 +1,10 @@
 """Loads the synthetic demo run, through the readers that any file goes through."""
 
+from trainledger.ledger.synthetic_data import CLUSTER
 from trainledger.records import ReadOptions
 from trainledger.synthetic.demo import write_demo
 from trainledger.workspace.importing import Imported, Progress
 from trainledger.workspace.store import Workspace
-
-CLUSTER = "synthetic-demo"
-"""A cluster of its own, so that its jobs and servers are never taken for the user's."""
 
 
 def load(workspace: Workspace, progress: Progress | None = None) -> Imported:

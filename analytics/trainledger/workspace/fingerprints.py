@@ -20,6 +20,7 @@ _READING = (
 _BOOKING = (
     "ledger/**/*.py",
     "diagnosis/**/*.py",
+    "views/notices/*.py",
     "workspace/bookkeeper.py",
     "workspace/ledgers.py",
     "workspace/tables.py",

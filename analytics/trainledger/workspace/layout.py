@@ -1,9 +1,9 @@
 """The folders of a workspace, its format version, and writes that a crash cannot leave half done.
 
-    workspace.json        {"format": 1}
+    workspace.json        {"format": 2}
     imports/ID.json       one manifest per import; it appears by rename
     originals/SHA256.zst  the bytes of one segment, never changed
-    annotations.sqlite    what people wrote: corrections and reviews
+    annotations.sqlite    what people wrote: corrections, reviews and remembered settings
     cache/                records, ledgers and Parquet tables; can be deleted at any time
     staging/              writes in progress
 
@@ -26,7 +26,7 @@ from filelock import FileLock
 from trainledger.errors import InputError
 from trainledger.units import DAY
 
-FORMAT = 1
+FORMAT = 2
 _PULSE_S = 300
 
 
@@ -84,11 +84,14 @@ class Layout:
 
     def exists(self) -> bool:
         """Whether a workspace is here. Raises `InputError` if this release cannot open it."""
+        return self._format() is not None
+
+    def _format(self) -> int | None:
         try:
             found = json.loads(self.marker.read_bytes())["format"]
             newer = found > FORMAT
         except FileNotFoundError:
-            return False
+            return None
         except OSError as error:
             raise InputError(
                 f"{self.root} cannot be opened as a workspace: {error.strerror}. "
@@ -104,14 +107,18 @@ class Layout:
                 f"The workspace {self.root} has format {found}, and this release reads up to "
                 f"{FORMAT}. Upgrade Trainledger to open it. Nothing was changed."
             )
-        return True
+        return int(found)
 
     def create(self) -> None:
-        """Makes the workspace if there is none, but never on top of someone else's folders."""
+        """Makes the workspace if there is none, but never on top of someone else's folders.
+
+        A workspace of an earlier format gets this one's number, so that the release which wrote
+        it will refuse it, and not misread what is added now.
+        """
         ours = (self.imports, self.originals, self.records.parent, self.staging)
         taken = [folder.name for folder in ours if folder.exists()]
-        if not self.exists():
-            if taken:
+        if (found := self._format()) != FORMAT:
+            if taken and found is None:
                 raise InputError(
                     f"{self.root} is not a workspace (it has no workspace.json) and already "
                     f"holds a folder called {taken[0]}. Name a new or empty folder."

@@ -14,7 +14,9 @@ from typing import Any, BinaryIO
 from trainledger import readers
 from trainledger.books import Analysis, Correction
 from trainledger.errors import InputError
+from trainledger.ledger.binding import bind, is_bound
 from trainledger.locations import workspace_dir
+from trainledger.notices import Notice
 from trainledger.readers import archives
 from trainledger.readers.archives import Member
 from trainledger.records import Reading, ReadOptions
@@ -28,6 +30,14 @@ from trainledger.workspace.readings import Records, member
 from trainledger.workspace.uploads import upload_path
 
 _DEFAULTS = ReadOptions()
+
+
+class CorrectionRefused(InputError):
+    """A correction that would not apply, and so was not stored."""
+
+    def __init__(self, correction: Correction, reason: Notice) -> None:
+        super().__init__(f"The {correction.kind} cannot be applied.")
+        self.reason = reason
 
 
 class Workspace:
@@ -206,10 +216,20 @@ class Workspace:
     def changing(self) -> Iterator[list[Import]]:
         """Holds the lock on the imports, and afterwards removes whatever none of them needs."""
         with self.layout.exclusive():
+            self._bind_corrections()
             try:
                 yield self.imports()
             finally:
                 importing.collect_garbage(self.layout, self.imports())
+
+    def _bind_corrections(self) -> None:
+        """Ties corrections that have only a time to their attempts, before any time moves."""
+        try:
+            loose = [one.correction for one in self.history() if not is_bound(one.correction)]
+        except InputError:
+            return  # The corrections are damaged, as `damage` says. Files can still be imported.
+        if loose and (found := set(self._keeper.bound(loose)) - set(loose)):
+            annotations.rebind(self.layout, found)
 
     def corrections(self) -> tuple[Correction, ...]:
         """Those in force, oldest first."""
@@ -220,8 +240,18 @@ class Workspace:
         return annotations.history(self.layout)
 
     def correct(self, **fields: Any) -> Correction:
-        """Stores a `Correction` with these fields, and gives it an id and the time."""
+        """Stores a `Correction` with these fields, and gives it an id and the time.
+
+        Given no `attempt`, it is about the one that was alive at its `time`. Raises
+        `CorrectionRefused` for a merge or a split that cannot be applied.
+        """
         correction = annotations.draft_correction(**fields)
+        if not is_bound(correction):
+            correction = bind(correction, self.analysis().runs)
+        if correction.kind in ("merge", "split"):
+            tried = self._keeper.try_out(correction)
+            if tried and correction.id in tried.refused:
+                raise CorrectionRefused(correction, tried.refused[correction.id])
         annotations.add(self.layout, correction)
         return correction
 

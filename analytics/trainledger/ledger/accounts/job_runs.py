@@ -1,6 +1,13 @@
-"""A chain of scheduler jobs without logs, opened as a run whose accounts are assumed."""
+"""Chains of scheduler jobs without logs, opened as runs whose accounts are assumed.
 
+A chain gives way to logs. It keeps only the jobs that lie outside the runs that logs give for its
+jobs, so no hour counts twice, and each unbroken stretch of those is a run.
+"""
+
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -8,48 +15,137 @@ from trainledger.books import RUN_STEPS, Attempt, Correction, Run, Trust
 from trainledger.ledger.accounts import entries as rows
 from trainledger.ledger.accounts.entries import Entry
 from trainledger.ledger.accounts.incidents import find_incidents
-from trainledger.ledger.corrections import applied_pauses, located
+from trainledger.ledger.corrections import applied_pauses, corrections_of
 from trainledger.ledger.launches.endings import BY_CHOICE, OF_STATE
-from trainledger.ledger.launches.pieces import anchor
 from trainledger.ledger.launches.scheduler_rows import Row, rows_of
-from trainledger.notices import notice
+from trainledger.notices import Notice, notice
 from trainledger.records import Ending
-from trainledger.units import duration
 
 
-def book_jobs(
-    jobs: pl.DataFrame, chain: Correction, corrections: Sequence[Correction]
-) -> Run | None:
-    """None if none of the chain's jobs started. A job that is cut off loses half an interval."""
-    found = rows_of(jobs.filter(pl.col("job_id").is_in(list(chain.job_ids))))
+@dataclass(frozen=True)
+class WithChains:
+    runs: tuple[Run, ...]
+    """Those from logs, whose attempts now answer for their jobs too, and those of the chains."""
+    heirs: dict[str, str]
+    """For the anchor of each job that has logs, the anchor of its last attempt."""
+    refused: dict[str, Notice]
+    """By id, the chains that gave way altogether."""
+
+
+def book_chains(
+    jobs: pl.DataFrame, corrections: Sequence[Correction], logged: Sequence[Run]
+) -> WithChains:
+    """Adds the runs of the chains among `corrections` to the runs that logs give."""
+    chains = [one for one in corrections if one.kind == "chain"]
+    holders: dict[str | None, list[tuple[Run, Attempt]]] = defaultdict(list)
+    for run in logged if chains else ():
+        for attempt in run.attempts:
+            holders[attempt.job_id].append((run, attempt))
+    runs, heirs, refused = list[Run](), dict[str, str](), {}
+    for chain in chains:
+        members, overlapping = _members(jobs, chain)
+        held = {row: holder for row in members if (holder := _holder(row, holders[row.job_id]))}
+        heirs |= {_anchor(row): attempt.anchors[0] for row, (_, attempt) in held.items()}
+        takers = list(dict.fromkeys(run for run, _ in held.values()))
+        free = {row for row in members if row not in held and not _is_covered(row, takers)}
+        notices = [notice("chain_jobs_overlap", records=overlapping)] if overlapping else []
+        if takers and free:
+            notices.append(notice("chain_partly_logged", run=takers[0].name, jobs=len(held)))
+        elif takers:
+            refused[chain.id] = notice("chain_gave_way", run=takers[0].name)
+        for stretch, following in _stretches(members, free, corrections):
+            runs.append(_run(chain, stretch, following, corrections, notices))
+    return WithChains((*_with_job_anchors(logged, heirs), *runs), heirs, refused)
+
+
+def book_jobs(*_: object) -> Run | None:
+    return None
+
+
+def _members(jobs: pl.DataFrame, chain: Correction) -> tuple[list[Row], int]:
+    """The chain's job records in order, and how many are left out for overlapping another."""
+    found = [
+        row
+        for row in rows_of(jobs.filter(pl.col("job_id").is_in(list(chain.job_ids))))
+        if row.seen_until and (None in (chain.cluster, row.cluster) or row.cluster == chain.cluster)
+    ]
     members: list[Row] = []
     for row in found:
-        ours = not (chain.cluster and row.cluster) or row.cluster == chain.cluster
-        if ours and row.seen_until and (not members or row.start >= (members[-1].seen_until or 0)):
+        if not members or row.start >= (members[-1].seen_until or 0):
             members.append(row)
-    if not members:
-        return None
-    interval_s, name = chain.checkpoint_interval_s or 0.0, chain.text or members[0].name or "jobs"
-    attempts = tuple(_attempt(row, last=row is members[-1]) for row in members)
-    own = located(attempts, members[0].cluster, corrections)
-    entries, paused_s = applied_pauses(list(_entries(members, attempts, interval_s)), attempts, own)
-    notes = [
-        f"{name}: made from scheduler rows alone. A job that was cut off is assumed to lose half "
-        f"of a {duration(interval_s)} checkpoint interval, and all its other time to be "
-        "productive, so goodput is an upper bound."
-    ]
-    if left := len(found) - len(members):
-        notes.append(f"{name}: {left:,} of its job records overlap others and are left out.")
+    return members, len(found) - len(members)
+
+
+def _holder(row: Row, of_job: Sequence[tuple[Run, Attempt]]) -> tuple[Run, Attempt] | None:
+    """The last logged attempt of a job record."""
+    return next((pair for pair in reversed(of_job) if pair[1].job_row == row.evidence), None)
+
+
+def _is_covered(row: Row, runs: Sequence[Run]) -> bool:
+    """A job without a log between two that have one is in their run's books already."""
+    middle = (row.start + (row.seen_until or row.start)) / 2
+    return any(run.dated and (run.start or 0) < middle < (run.end or 0) for run in runs)
+
+
+def _anchor(row: Row) -> str:
+    """No zone changes the seconds past the quarter hour, which tell a job's requeues apart."""
+    return hashlib.sha256(f"({row.job_id!r}, {row.start % 900})".encode()).hexdigest()[:12]
+
+
+def _with_job_anchors(runs: Sequence[Run], heirs: dict[str, str]) -> Iterator[Run]:
+    inherited = {heir: job for job, heir in heirs.items()}
+    for run in runs:
+        attempts = tuple(
+            replace(one, anchors=(*one.anchors, inherited[one.anchors[0]]))
+            if one.anchors[0] in inherited
+            else one
+            for one in run.attempts
+        )
+        yield replace(run, attempts=attempts) if inherited else run
+
+
+def _stretches(
+    members: Sequence[Row], free: set[Row], corrections: Sequence[Correction]
+) -> Iterator[tuple[list[Row], Row | None]]:
+    """The free jobs, cut at logged ones and at splits. Each with the logged job that follows it."""
+    splits = {one.attempt for one in corrections if one.kind == "split"}
+    stretch: list[Row] = []
+    for row in members:
+        if stretch and (row not in free or _anchor(row) in splits):
+            yield stretch, None if row in free else row
+            stretch = []
+        if row in free:
+            stretch.append(row)
+    if stretch:
+        yield stretch, None
+
+
+def _run(
+    chain: Correction,
+    members: Sequence[Row],
+    following: Row | None,
+    corrections: Sequence[Correction],
+    notices: Sequence[Notice],
+) -> Run:
+    """A job that is cut off loses half a checkpoint interval."""
+    interval_s = chain.checkpoint_interval_s or 0.0
+    jobs = [*members, following] if following else list(members)
+    every = tuple(_attempt(row, last=row is jobs[-1]) for row in jobs)
+    attempts = every[: len(members)]
+    booked = [entry for entry in _entries(jobs, every, interval_s) if entry.attempt < len(members)]
+    entries, paused_s = applied_pauses(booked, attempts, corrections_of(attempts, corrections))
+    run_id = f"r-{attempts[0].anchors[0]}"
+    assumed = notice("chain_assumed", interval_s=interval_s)
     return Run(
-        id=f"r-{attempts[0].anchors[0]}",
-        name=name,
+        id=run_id,
+        name=chain.text or members[0].name or "jobs",
         cluster=members[0].cluster,
         attempts=attempts,
         entries=rows.frame(entries),
         steps=pl.DataFrame(schema=RUN_STEPS),
         incidents=find_incidents(attempts, [a.ending in BY_CHOICE for a in attempts], entries, {}),
         start=attempts[0].launch,
-        end=attempts[-1].end,
+        end=following.start if following else attempts[-1].end,
         dated=True,
         completed=attempts[-1].ending == Ending.COMPLETED,
         accelerators=members[-1].accelerators,
@@ -62,14 +158,14 @@ def book_jobs(
         from_logs=False,
         trust=Trust("estimated", notice("jobs_alone", interval_s=interval_s)),
         corrections=(chain,),
-        warnings=tuple(notes),
+        notices=tuple(replace(one, run_id=run_id) for one in (assumed, *notices)),
     )
 
 
 def _attempt(row: Row, *, last: bool) -> Attempt:
     ending = OF_STATE.get(row.state or "", Ending.OPEN if last else Ending.VANISHED)
     return Attempt(
-        anchors=(anchor(row.job_id, row.start % 900),),
+        anchors=(_anchor(row),),
         job_id=row.job_id,
         job_state=row.state,
         job_row=row.evidence,

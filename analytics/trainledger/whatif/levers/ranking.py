@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainledger.books import DEFAULT_PRICE, Analysis, Run
+from trainledger.ledger.synthetic_data import unmixed
 from trainledger.records import CATEGORIES
 from trainledger.units import DAY, HOUR
 from trainledger.whatif.levers.catalogue import levers_for
@@ -81,8 +82,9 @@ class Bench:
             every = min(_LLAMA_CORRUPTION_S / scenario.job.accelerators, 1e10)
             scenario = scenario.changed({"stops.corruption_every_s": every})
         self.scenario = scenario
+        alike = unmixed(analysis, beside=run)
         self.levers = levers_for(
-            run, analysis, scenario, self._outages, self.given, sized=self.fitted.sized
+            run, alike, scenario, self._outages, self.given, sized=self.fitted.sized
         )
         self._strategy: Strategy = "islands" if run.lanes else "synchronous"
         self._outcomes: dict[frozenset[str], Outcome] = {}

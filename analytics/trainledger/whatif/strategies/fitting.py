@@ -12,6 +12,7 @@ import polars as pl
 
 from trainledger.books import PHASES, Analysis, Run, Totals
 from trainledger.errors import InputError
+from trainledger.ledger.synthetic_data import unmixed
 from trainledger.models.exposure import failure_record, record_of_runs
 from trainledger.models.failures import FailureFit, fit_failures
 from trainledger.models.fleet import Window
@@ -227,6 +228,7 @@ def fit_scenario(run: Run, window: Window = (None, None), size: int | None = Non
 
 def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
     """From files without a run: failures from fault records or jobs, and the requeue wait."""
+    analysis = unmixed(analysis)
     record = failure_record(analysis, window=window)
     if record is None or not record.events:
         raise InputError(

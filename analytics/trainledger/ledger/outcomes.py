@@ -1,0 +1,69 @@
+"""Checks each correction against the runs: it is in force, refused, or has lost its attempt."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from trainledger.books import Correction, Run
+from trainledger.ledger.corrections import clock_shift, index_of, pause_span
+from trainledger.notices import Notice, notice
+
+Place = tuple[Run, int]
+"""A run, and the index of one of its attempts."""
+
+
+def find_attempt(runs: Sequence[Run], anchor: str | None) -> Place | None:
+    for run in runs if anchor else ():
+        if (index := index_of(run.attempts, anchor)) is not None:
+            return run, index
+    return None
+
+
+def outcomes(
+    runs: Sequence[Run], corrections: Sequence[Correction], refused: Mapping[str, Notice]
+) -> tuple[dict[str, list[Correction]], tuple[Correction, ...], dict[str, Notice]]:
+    """Those in force by run id, those without an attempt, and by id why the rest do not apply.
+
+    `refused` holds the reasons that booking gave. A run lists the chain that made it already.
+    """
+    in_force: dict[str, list[Correction]] = {run.id: [] for run in runs}
+    opened = {chain.id for run in runs for chain in run.corrections}
+    unmatched, reasons = [], {}
+    for one in corrections:
+        place, other = find_attempt(runs, one.attempt), find_attempt(runs, one.other_attempt)
+        if one.id in opened:
+            continue
+        if one.id in refused and (place or one.kind == "chain"):
+            reasons[one.id] = refused[one.id]
+        elif place is None or (one.kind == "merge" and other is None):
+            unmatched.append(one)
+        elif code := _obstacle(one, place, other):
+            reasons[one.id] = notice(code)
+        else:
+            in_force[place[0].id].append(_on_present_clock(one, place, other))
+    return in_force, tuple(unmatched), reasons
+
+
+def _on_present_clock(correction: Correction, place: Place, other: Place | None) -> Correction:
+    """With its times as the files are read now."""
+    attempt = place[0].attempts[place[1]]
+    shift = clock_shift(correction, attempt)
+    return replace(
+        correction,
+        time=attempt.last_work if place[0].dated else None,
+        start=None if correction.start is None else correction.start + shift,
+        end=None if correction.end is None else correction.end + shift,
+        other_time=other[0].attempts[other[1]].last_work if other and other[0].dated else None,
+    )
+
+
+def _obstacle(correction: Correction, place: Place, other: Place | None) -> str | None:
+    run, index = place
+    if correction.kind == "merge" and other and other[0] is not run:
+        return "merge_not_applied" if run.from_logs and other[0].from_logs else "merge_of_jobs"
+    if correction.kind == "split" and index > 0:
+        return "split_not_applied"
+    if correction.kind == "pause" and not pause_span(run.attempts, index, correction):
+        return "pause_without_gap"
+    if correction.kind in ("cause", "note") and all(one.attempt != index for one in run.incidents):
+        return "no_interruption"
+    return None
