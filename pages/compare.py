@@ -3,43 +3,43 @@
 import streamlit as st
 
 from pages.widgets import context
+from pages.widgets.naming import trust_line
 from pages.widgets.sides import choose_side
 from pages.widgets.tables import records
 from pages.widgets.text import answer, chart, missing, plain, warnings
 from trainledger.views import comparison
+from trainledger.views.outcomes import has_no_step
 from trainledger.views.tables import to_csv
 
 st.title("Compare")
 found = context.analysis()
-runs = sorted((run for run in found.runs if run.entries.height), key=lambda run: -(run.end or 0.0))
+timed = (run for run in found.runs if run.entries.height and not has_no_step(run))
+runs = sorted(timed, key=lambda run: -(run.end or 0.0))
 if not runs:
     missing(
-        "There is no run with a clock to compare yet.",
+        "There is no run with timed steps to compare yet.",
         "Two runs, or two windows of one, are compared account by account. Import their jobs' "
         "output, with time stamps or with the scheduler's export:",
         "trainledger import /path/to/logs",
     )
 price = context.price()
 
+later, earlier = comparison.usual_pair(runs)
 opening = st.container()
 left, right = st.columns(2, gap="large")
 with left:
-    a = choose_side(
-        "A", runs, runs[min(1, len(runs) - 1)], "Whole run" if runs[1:] else "First half"
-    )
+    a = choose_side("A", runs, earlier, "First half" if earlier is later else "Whole run")
 with right:
-    b = choose_side("B", runs, runs[0], "Whole run" if runs[1:] else "Second half")
-if blind := [name for name, side in (("A", a), ("B", b)) if side.totals.goodput is None]:
-    with opening:
-        answer(f"The logs cover none of {' or '.join(blind)}. Choose another window.")
-    st.stop()
-
+    b = choose_side("B", runs, later, "Second half" if earlier is later else "Whole run")
 with opening:
     answer(comparison.sentence(a, b))
     for name, side in (("A", a), ("B", b)):
         st.caption(
-            f"**{name}** {':violet-badge[synthetic] ' * side.run.synthetic}{plain(side.about)}"
+            f"**{name}** {':violet-badge[synthetic] ' * side.run.synthetic}{plain(side.about)}  \n"
+            + trust_line(side.run)
         )
+    if None in (a.totals.goodput, b.totals.goodput):
+        st.stop()
     warnings(comparison.caveats(a, b))
     left, right = st.columns(2, gap="large")
     with left:

@@ -6,7 +6,7 @@ from pages.widgets import context, lever_inputs, pinned
 from pages.widgets.naming import name_run
 from pages.widgets.strategy_start import missing_size
 from pages.widgets.tables import records
-from pages.widgets.text import answer, badge, chart, missing, plain, warnings
+from pages.widgets.text import answer, badge, chart, missing, plain, trust_badge, warnings
 from trainledger.units import percent
 from trainledger.views import lever_words as words
 from trainledger.views import strategies as figures
@@ -33,7 +33,7 @@ with opening:
     sentence, picture = bench.fitted.hedge + words.headline(ranked), figures.savings(ranked)
     answer(sentence)
     st.caption(
-        f"{badge('measured' if run.from_logs else 'assumed')} The run's ETT, the share of time "
+        f"{trust_badge(run.trust.level)} The run's ETT, the share of time "
         f"not lost to restarts and redone work, is {percent(run.totals().ett)}. "
         f"{badge('inferred')} Simulated runs with the same rates average {percent(today.ett)}, and "
         f"each lever is tried alone against that. {badge('assumed')} Costs, and the fabric behind "

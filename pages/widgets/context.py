@@ -12,6 +12,7 @@ from trainledger.books import DEFAULT_PRICE, Analysis, Run
 from trainledger.errors import InputError
 from trainledger.locations import user_name, workspace_dir
 from trainledger.units import iso
+from trainledger.views.outcomes import has_no_step, usual_run
 from trainledger.workspace import Workspace
 
 _LARGE_BYTES = 256 << 20
@@ -87,29 +88,32 @@ def select_run(required: bool = True) -> Run | None:
 
 def _choose() -> None:
     st.query_params["run"] = st.session_state["_run_choice"]
+    st.query_params.pop("entry", None)
 
 
 def _wanted(found: Analysis) -> Run:
-    """The run in the address, else the one chosen on another page, else the latest."""
+    """The run in the address, else the one chosen on another page, else the usual one."""
     linked = st.query_params.get("run")
+    key = linked or st.session_state.get("_run")
     try:
-        return found.run(linked or st.session_state.get("_run"))
+        return found.run(key) if key else usual_run(found.runs)
     except InputError:
         if linked:
             st.warning(
-                "The run in this link is not in the workspace, so this is the latest run instead.",
+                "The run in this link is not in the workspace, so this is another.",
                 icon=":material/link_off:",
             )
-        return found.run()
+        return usual_run(found.runs)
 
 
 def _labels(runs: tuple[Run, ...]) -> dict[str, str]:
-    """Latest first. Runs of one name are told apart by their day and id."""
+    """Latest first, but those without a step last. Namesakes get their day and id."""
     names = Counter(run.name for run in runs)
     labels = {}
-    for run in reversed(runs):
+    for run in sorted(runs[::-1], key=has_no_step):
         day = f"{iso(run.start)}"[:10] + ", " if run.dated and run.start is not None else ""
         label = run.name if names[run.name] == 1 else f"{run.name} ({day}{run.id})"
+        label += " (no step)" * has_no_step(run)
         labels[run.id] = label + " (synthetic)" * (run.synthetic and "synthetic" not in label)
     return labels
 

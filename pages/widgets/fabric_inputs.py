@@ -10,7 +10,7 @@ import streamlit as st
 from pages.widgets import context
 from pages.widgets.fields import draw, folded, in_rows, put
 from pages.widgets.strategy_start import fit_of
-from pages.widgets.text import Basis, badge, plain
+from pages.widgets.text import Basis, plain, trust_badge
 from trainledger import config
 from trainledger.books import Run
 from trainledger.units import percent
@@ -192,7 +192,7 @@ def from_the_run(begun: Start, run: Run | None) -> str:
     )
     if not (given and run):
         return ""
-    basis = badge("measured" if run.from_logs else "assumed")
+    basis = trust_badge(run.trust.level)
     origin = run.name if run.from_logs else f"the scheduler's rows of {run.name}"
     return f"{basis} From {plain(origin)}: {plain(given)}.  \n"
 

@@ -9,7 +9,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fields import draw, folded, in_rows, put
-from pages.widgets.text import badge, plain
+from pages.widgets.text import badge, plain, trust_badge
 from trainledger import config
 from trainledger.books import Run
 from trainledger.errors import InputError
@@ -251,7 +251,8 @@ def bases(begun: Start, job: Job, calibration: runs.Calibration | None) -> str:
         taken = [names[key] for key, value in logged.values.items() if getattr(job, key) == value]
         taken += ["failures and restarts"] if logged.history else []
         if taken and begun.run:
-            said.append(f"{badge('measured')} From {plain(begun.run.name)}: {', '.join(taken)}.")
+            trust = trust_badge(begun.run.trust.level)
+            said.append(f"{trust} From {plain(begun.run.name)}: {', '.join(taken)}.")
         if job.model == begun.job.model:
             said.append(
                 f"{badge('assumed')} The model, its sequence length and the accelerator are "

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import streamlit as st
 
 from pages.widgets.evidence import show_lines
+from pages.widgets.naming import trust_line
 from pages.widgets.text import badge, chart, plain, warnings
 from trainledger.books import Run, Totals
 from trainledger.diagnosis.rollback import doubtful
@@ -36,10 +37,12 @@ def figures(run: Run, totals: Totals, price: float) -> None:
     ]
     with st.container(horizontal=True):
         for (label, value, meaning), bound in zip(shown, "≤≤≤≥≥", strict=True):
-            exact = run.from_logs or value == UNKNOWN
+            sign = "≈" if run.from_logs else bound
+            exact = run.trust.level == "measured" or value == UNKNOWN
             st.metric(
-                label, value if exact else f"{bound} {value}", help=plain(meaning), border=True
+                label, value if exact else f"{sign} {value}", help=plain(meaning), border=True
             )
+    st.markdown(trust_line(run))
     notes = headline.at_risk(run)
     if span:
         notes.insert(
@@ -67,21 +70,24 @@ def timeline_with_evidence(run: Run, since: float, until: float) -> None:
     """A click on a bar, or a choice from the list, opens that entry's log lines."""
     chart_place = st.container()
     since, until = _zoom(run, since, until)
+    names = timeline.entry_names(run)
 
     def clicked() -> None:
         if points := st.session_state[chart_key]["selection"]["points"]:
             index = points[0]["customdata"]
-            st.query_params["entry"] = str(index[0] if isinstance(index, list) else index)
+            st.query_params["entry"] = names[int(index[0] if isinstance(index, list) else index)]
 
     def chosen() -> None:
-        st.query_params["entry"] = str(st.session_state["_entry"])
+        st.query_params["entry"] = names[st.session_state["_entry"]]
 
     chart_key = f"_timeline-{run.id}-{since}-{until}"
     listed = timeline.longest_losses(run, since, until).iter_rows(named=True)
     entries = {entry["index"]: entry for entry in listed}
-    linked = st.query_params.get("entry", "")
-    if linked.isdecimal() and int(linked) < run.entries.height:
-        entries = {int(linked): run.entries.row(int(linked), named=True)} | entries
+    if linked := st.query_params.get("entry"):
+        if (row := names.index_of(linked)) is None:
+            st.warning("The entry in this link is not in this run’s ledger. This is another.")
+        else:
+            entries = {row: run.entries.row(row, named=True)} | entries
     index = next(iter(entries), None)
     with chart_place:
         figure = timeline.timeline(run, since, until, index)

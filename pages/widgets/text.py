@@ -12,6 +12,8 @@ from trainledger.errors import InputError
 
 Basis = Literal["measured", "inferred", "assumed"]
 _BADGES = {"measured": "green", "inferred": "blue", "assumed": "orange"}
+TRUST_COLOURS = {"measured": "green", "estimated": "orange", "unknown": "gray"}
+_TRUST_ICONS = {"measured": "verified", "estimated": "contrast", "unknown": "help"}
 
 
 def plain(text: object) -> str:
@@ -31,6 +33,11 @@ def answer(sentence: str) -> None:
 def badge(basis: Basis) -> str:
     """Markdown for a tag that says how a value is known."""
     return f":{_BADGES[basis]}-badge[{basis}]"
+
+
+def trust_badge(level: str) -> str:
+    """Markdown for a tag that says how far a run's goodput can be trusted."""
+    return f":{TRUST_COLOURS[level]}-badge[:material/{_TRUST_ICONS[level]}: goodput {level}]"
 
 
 def chart(figure: go.Figure, key: str | None = None, **options: Any) -> Any:

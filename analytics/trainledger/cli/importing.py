@@ -45,7 +45,7 @@ def report(workspace: Workspace, imported: Imported, price: float | None, *, as_
     _print_files(imported)
     if runs:
         output.say()
-        summary.print_runs(runs, price)
+        summary.print_runs(runs, sources, price)
     warn_briefly(imported, of_runs)
     output.say(f"\nWorkspace: {workspace.path}")
 

@@ -1,16 +1,23 @@
 """Runs and analyses as a readable summary."""
 
-from collections.abc import Sequence
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from trainledger.books import DEFAULT_PRICE, Analysis, Run
 from trainledger.cli.output import print_table, say
 from trainledger.models.jobs import summarise
-from trainledger.units import UNKNOWN, counted, duration, money, percent, when
+from trainledger.records import Source
+from trainledger.units import UNKNOWN, counted, duration, money, percent
+from trainledger.views import clock, notices
 from trainledger.views.headline import at_risk, headline, lost_money, period
+from trainledger.views.outcomes import ending, has_no_step
 
 _MOST_FILES = 12
 _MOST_IN_FULL = 5
 _MOST_INCIDENTS = 5
+_MOST_ENDINGS = 8
+_HEADER = ("Run", "Id", "Start", "Wall", "Goodput", "Trust", "ETT", "Failures", "Lost", "Ending")
 
 
 def print_analysis(analysis: Analysis, price: float | None) -> None:
@@ -27,7 +34,7 @@ def print_analysis(analysis: Analysis, price: float | None) -> None:
         say(f" and {counted(len(more), 'more file')}; --json lists them all.")
     if analysis.runs:
         say()
-        print_runs(analysis.runs, price)
+        print_runs(analysis.runs, {source.id: source for source in analysis.sources}, price)
     if analysis.jobs.height:
         jobs = summarise(analysis.jobs)
         states = ", ".join(f"{count:,} {state}" for state, count in jobs.by_state.items())
@@ -38,18 +45,33 @@ def print_analysis(analysis: Analysis, price: float | None) -> None:
         say(f"\n{counted(faults, 'fault')} on {servers}. `trainledger fleet` scores them.")
 
 
-def print_runs(runs: Sequence[Run], price: float | None) -> None:
-    """A few runs in full; more as a table."""
+def print_runs(runs: Sequence[Run], sources: Mapping[str, Source], price: float | None) -> None:
+    """A few runs in full; more as a table, with those that logged no step counted by cause."""
     rate = DEFAULT_PRICE if price is None else price
     if len(runs) <= _MOST_IN_FULL:
         for run in runs:
-            _print_run(run, rate)
+            _print_run(run, sources, rate)
     else:
-        header = ["Run", "Id", "Start", "Wall", "Goodput", "ETT", "Failures", "Lost"]
-        print_table(header, (_row(run, rate) for run in runs))
+        _print_list(runs, rate)
     if any(run.accelerators for run in runs):
         assumed = ", assumed; set it with --price" if price is None else ""
         say(f"Money is at {money(rate)} an accelerator-hour{assumed}.")
+
+
+def _print_list(runs: Sequence[Run], price: float) -> None:
+    stepless = [run for run in runs if has_no_step(run)]
+    counted_only = len(stepless) > _MOST_IN_FULL
+    if listed := [run for run in runs if not (counted_only and has_no_step(run))]:
+        print_table(_HEADER, (_row(run, price) for run in listed))
+    if counted_only:
+        endings = Counter(map(ending, stepless)).most_common()
+        say(f"\n{counted(len(stepless), 'run')} logged no training step; --json lists them.")
+        print_table(
+            ["How they ended", "Runs"], ([why, f"{n:,}"] for why, n in endings[:_MOST_ENDINGS])
+        )
+        if others := sum(count for _, count in endings[_MOST_ENDINGS:]):
+            say(f" and {others:,} in other ways.")
+    say("For why a run has its trust, see --json, or `trainledger runs --run ID` once imported.")
 
 
 def _row(run: Run, price: float) -> list[str]:
@@ -57,16 +79,18 @@ def _row(run: Run, price: float) -> list[str]:
     return [
         run.name,
         run.id,
-        when(run.start if run.dated else None),
+        clock.minute(run, run.start),
         duration(totals.wall_s or None),
         percent(totals.goodput),
+        run.trust.level,
         percent(totals.ett),
         f"{len(run.failures):,}",
         money(lost_money(totals, price)),
+        textwrap.shorten(ending(run), 40, placeholder="…"),
     ]
 
 
-def _print_run(run: Run, price: float) -> None:
+def _print_run(run: Run, sources: Mapping[str, Source], price: float) -> None:
     totals = run.totals()
     size = f", {counted(run.accelerators, 'accelerator')}" if run.accelerators else ""
     say(f"{run.name} ({run.id}){', synthetic' if run.synthetic else ''}: {period(run)}{size}")
@@ -76,6 +100,7 @@ def _print_run(run: Run, price: float) -> None:
         f"ETT {percent(totals.ett)}. {counted(len(run.attempts), 'attempt')}, "
         f"{counted(len(run.failures), 'failure')}, {counted(run.checkpoints, 'checkpoint')}."
     )
+    say(notices.trust_sentence(notices.trust_fields(run, sources)))
     for sentence in at_risk(run):
         say(sentence)
     if totals.wall_s:
@@ -95,7 +120,7 @@ def _print_run(run: Run, price: float) -> None:
             ["Costliest interruptions", "Lost", "Category", "Cause", "Server"],
             (
                 [
-                    when(one.time) if run.dated else f"attempt {one.attempt + 1}",
+                    clock.text(run, one.time) if run.dated else f"attempt {one.attempt + 1}",
                     duration(one.lost_s),
                     one.category + (", planned" if one.planned else ""),
                     one.cause,

@@ -36,6 +36,7 @@ def compose(
     earlier, carried, names = None, tuple[drafts.Action, ...](), Names.of(workspace.analysis())
     if before := _before(workspace, found["run"]["id"]):
         earlier = {"title": before.notes.title} | {key: before.findings[key] for key in _COMPARED}
+        earlier["trust"] = before.findings.get("trust")
         still_open = (one for one in before.notes.earlier_actions if one.status == "open")
         carried = (*before.notes.actions, *still_open)
         names |= before.names

@@ -12,7 +12,7 @@ from trainledger.reviews.drawings import drawing
 from trainledger.reviews.summary import not_covered, offenders, summary
 from trainledger.reviews.window import Window
 from trainledger.units import iso, when
-from trainledger.views import accounts, clock, headline, incidents, progress, timeline
+from trainledger.views import accounts, clock, headline, incidents, notices, progress, timeline
 from trainledger.views.corrections import described
 from trainledger.views.documents import Document, totals_document
 from trainledger.views.sources import run_sources
@@ -34,6 +34,7 @@ def findings(
     window = Window(run := analysis.run(key), since, until)
     totals, repeats = window.totals, offenders(analysis, window)
     sources = run_sources(analysis, run)
+    sources_by_id = {source.id: source for source in analysis.sources}
     hours = totals.accelerator_hours
     listed = [_incident(run, event, price) for event in window.events[:_LISTED_INCIDENTS]]
     for incident, event in zip(listed[:MAIN_INCIDENTS], window.events, strict=False):
@@ -57,6 +58,7 @@ def findings(
         "period": window.period,
         "summary": summary(window, price, repeats),
         **totals_document(totals),
+        **notices.trust_fields(run, sources_by_id, on_page=True),
         "price_usd": price,
         "lost_usd": headline.lost_money(totals, price),
         "slip_s": window.slip_s,

@@ -10,6 +10,7 @@ import polars as pl
 from trainledger.reviews.outline import SYNTHETIC
 from trainledger.units import iso, parse_time
 from trainledger.views.documents import Document
+from trainledger.views.notices import trust_sentence
 
 _TEXTS = ("section", "name", "time", "node", "owner", "detail")
 _NUMBERS = ("seconds", "share", "accelerator_hours", "cost_usd", "count")
@@ -49,6 +50,8 @@ def spreadsheet(review: Document) -> pl.DataFrame:
     )
     for ratio in ("ett", "goodput", "paced_goodput"):
         add("figure", ratio, share=review[ratio])
+    if "trust" in review:
+        add("figure", "trust", detail=trust_sentence(review))
     add(
         "figure",
         "lost",

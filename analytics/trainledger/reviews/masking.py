@@ -11,7 +11,7 @@ from trainledger.books import Analysis
 from trainledger.reviews.secrets import without_secrets
 
 _STRUCTURE = {"id", "sha256", "d", "dash", "colour", "account", "category", "status", "confidence"}
-_STRUCTURE |= {"made", "time", "start", "end", "drafted"}
+_STRUCTURE |= {"made", "time", "start", "end", "drafted", "trust"}
 """Keys whose values are ours, and hold nobody's words."""
 _ZEROED = str.maketrans("123456789", "0" * 9)
 _EDGES = r"(?<![^\W_])(?:{})(?![^\W_])"

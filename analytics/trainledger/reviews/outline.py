@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from trainledger.reviews import blocks
 from trainledger.reviews.blocks import Block
 from trainledger.units import DAY, UNKNOWN, counted, duration, money, percent
-from trainledger.views import comparison, theme
+from trainledger.views import comparison, notices, theme
 from trainledger.views.documents import Document
 from trainledger.views.headline import ACCOUNT_MEANINGS, PHASE_MEANINGS, RATIO_MEANINGS
 
@@ -68,7 +68,10 @@ def _summary(review: Document) -> Iterator[Block]:
     ]
     if not review["run"].get("from_logs", True):
         ratios, lost = _bounded("≤", ratios), _bounded("≥", lost)
-    yield blocks.figures([*ratios, *lost])
+    trust = [("Trust", review["trust"])] if "trust" in review else []  # Older reviews have none.
+    yield blocks.figures([*ratios, *trust, *lost])
+    if trust:
+        yield blocks.text(notices.trust_sentence(review))
     yield blocks.bullets(review["summary"])
     if span := review["goodput_range"]:
         yield blocks.note(
@@ -104,6 +107,8 @@ def _earlier(review: Document) -> Iterator[Block]:
         for name in then
         if name in _RATIOS.values() or then[name] or now[name]
     ]
+    if "trust" in review:
+        rows.append(["Trust", earlier.get("trust") or "not stated", review["trust"], ""])
     rows += [
         ["Failures", f"{earlier['failures']:,}", f"{review['failures']:,}", ""],
         ["Failures a day", _daily(earlier), _daily(review), ""],
@@ -279,6 +284,8 @@ def _definitions(review: Document) -> Iterator[Block]:
         "Incident": "It belongs to the time in which its attempt ended, with its whole cost. The "
         "ledger is cut exactly at the ends of that time, so the two can differ.",
     }
+    if "trust" in review:
+        meanings[f"Trust: {review['trust']}"] = f"{notices.TRUST_MEANINGS[review['trust']]}."
     for name, meaning in (ACCOUNT_MEANINGS | PHASE_MEANINGS).items():
         meanings[theme.label(name) + " phase" * (name in PHASE_MEANINGS)] = f"{meaning}."
     yield blocks.table(("Term", "Meaning"), meanings.items())

@@ -1,11 +1,12 @@
 """A run's times on an axis or in a table: dates in UTC, or time since launch if it has none."""
 
+import re
 from typing import Any
 
 import polars as pl
 
 from trainledger.books import Run
-from trainledger.units import HOUR, duration, when
+from trainledger.units import HOUR, UNKNOWN, duration, when
 
 
 def axis(run: Run, since: float | None = None, until: float | None = None) -> dict[str, Any]:
@@ -26,6 +27,11 @@ def column(run: Run, time: pl.Expr) -> pl.Expr:
     if run.dated:
         return (time * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
     return (time - (run.start or 0.0)).round(3)
+
+
+def minute(run: Run, time: float | None) -> str:
+    """A date and time for a list of runs."""
+    return re.sub(r":\d\d ", " ", text(run, time)) if run.dated else UNKNOWN
 
 
 def text(run: Run, time: float | None) -> str:

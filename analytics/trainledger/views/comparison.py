@@ -1,5 +1,6 @@
 """Two runs, or two windows of one, with the difference itemised by account."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from trainledger.books import ACCOUNTS, PHASES, Incident, Run, Totals
 from trainledger.units import DAY, UNKNOWN, counted, duration, money, percent
 from trainledger.views import clock, theme
 from trainledger.views.headline import lost_money
+from trainledger.views.outcomes import usual_run
 
 _FEW_FAILURES = 10
 
@@ -60,7 +62,19 @@ def points(before: float | None, after: float | None) -> str:
     return f"{change:+.1f} points".replace("-", "−") if change else "0.0 points"
 
 
+def usual_pair(runs: Sequence[Run]) -> tuple[Run, Run]:
+    """B and A: the run that pages open on and the next like it, or the same run twice."""
+    known = [run for run in runs if run.trust.level != "unknown"] or runs
+    later = usual_run(known)
+    return later, usual_run([run for run in known if run is not later] or known)
+
+
 def sentence(a: Side, b: Side) -> str:
+    if blind := [name for name, side in (("A", a), ("B", b)) if side.totals.goodput is None]:
+        return (
+            f"The logs cover too little of {' and '.join(blind)} to give a goodput. Choose "
+            "another run or window."
+        )
     change = b.share("productive") - a.share("productive")
     both = f"{percent(b.totals.goodput)} against {percent(a.totals.goodput)}"
     if abs(change) < 0.0005:
@@ -103,6 +117,7 @@ def key_figures(a: Side, b: Side, price: float) -> pl.DataFrame:
         return {
             "ETT": percent(totals.ett),
             "Goodput": percent(totals.goodput),
+            "Trust": side.run.trust.level,
             "Paced goodput": percent(totals.paced_goodput),
             "Wall time": duration(totals.wall_s),
             "Failures": f"{side.failures:,}",

@@ -65,6 +65,7 @@ def run_document(run: Run, sources: Mapping[str, Source]) -> Document:
         "start": _instant(run, run.start),
         "end": _instant(run, run.end),
         **totals_document(run.totals()),
+        **notices.trust_fields(run, sources),
         "queued_s": _seconds(run.queued_s),
         "paused_s": _seconds(run.paused_s),
         "accelerators": run.accelerators,

@@ -3,6 +3,7 @@
 from trainledger.books import Run, Totals
 from trainledger.diagnosis.rollback import doubtful
 from trainledger.units import counted, duration, money, percent, when
+from trainledger.views.outcomes import before_first_step, has_no_step
 
 ACCOUNT_MEANINGS = {
     "productive": "Finished steps that the run's final state descends from",
@@ -46,22 +47,35 @@ def lost_money(totals: Totals, price: float) -> float | None:
 
 
 def headline(run: Run, totals: Totals, price: float) -> str:
-    """One sentence: how much of the time is in the model, and where most of the rest went."""
+    """Its goodput and where most of the rest went, or why there is no goodput."""
+    if has_no_step(run):
+        return before_first_step(run, totals.wall_s)
     if totals.goodput is None:
-        if not run.entries.height:
-            reached = "" if run.last_step is None else f" reached step {run.last_step:,}, but it"
-            return f"{run.name}{reached} has no clock in its logs, so its goodput is unknown."
-        return f"The logs of {run.name} cover none of this time, so its goodput is unknown."
-    covered = " that the logs cover" if totals.goodput_range else ""
-    share = percent(totals.goodput) if run.from_logs else f"At most {percent(totals.goodput)}"
-    sentence = f"{share} of the {duration(totals.covered_s)}{covered} is in the model"
+        return _without_goodput(run, totals)
+    bound = "at most " if not run.from_logs else "about " * (run.trust.level != "measured")
+    covered = duration(totals.covered_s)
+    time = f"the {covered} that the logs cover" if totals.goodput_range else covered
+    sentence = f"Goodput was {bound}{percent(totals.goodput)} over {time}."
     worst = max(_LOSSES, key=totals.seconds.__getitem__)
     if not totals.seconds[worst]:
-        return f"{sentence}."
-    cost = lost_money(totals, price)
+        return sentence
+    largest = f"{_LOSSES[worst]} ({duration(totals.seconds[worst])})"
+    if (cost := lost_money(totals, price)) is None:
+        return f"{sentence} The largest loss was {largest}."
     least = "" if run.from_logs else "at least "
-    rest = "the largest loss was" if cost is None else f"the rest cost {least}{money(cost)}, led by"
-    return f"{sentence}; {rest} {_LOSSES[worst]} ({duration(totals.seconds[worst])})."
+    return f"{sentence} The rest cost {least}{money(cost)}, led by {largest}."
+
+
+def _without_goodput(run: Run, totals: Totals) -> str:
+    reached = "" if run.last_step is None else f"{run.name} reached step {run.last_step:,}. "
+    if not run.entries.height:
+        why = "its logs do not say how long that took"
+    elif not totals.covered_s:
+        why = "the logs account for none of this time"
+    else:
+        unknown = duration(totals.seconds["unknown"])
+        why = f"the logs do not account for {unknown} of {duration(totals.wall_s)}"
+    return f"{reached}Its goodput is unknown: {why}."
 
 
 def at_risk(run: Run) -> list[str]:

@@ -1,6 +1,6 @@
 """All runs of a workspace at a glance: a sentence, a table and a picture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import plotly.graph_objects as go
 import polars as pl
@@ -8,10 +8,21 @@ import polars as pl
 from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Run
 from trainledger.units import counted, duration, money, percent
 from trainledger.views import theme
+from trainledger.views.outcomes import Kind, ending, kinds
 from trainledger.workspace import Workspace
 
 DRAWN = 12
 _LONGEST_LABEL = 40
+_DESCRIBED = pl.Schema(
+    {
+        "run_id": pl.String,
+        "kind": pl.String,
+        "ending": pl.String,
+        "offers": pl.Int64,
+        "zone_assumed": pl.Boolean,
+        "words": pl.String,
+    }
+)
 _LATEST_FIRST = """
 SELECT *, unknown_s > 0.01 * wall_s AS gaps
 FROM runs
@@ -20,33 +31,81 @@ ORDER BY end_time DESC NULLS LAST, run_id
 
 
 def listing(workspace: Workspace) -> pl.DataFrame:
-    """The `runs` table, latest first, with `gaps` where over 1% of a run's wall is unknown."""
+    """The `runs` table, latest first, with what the list needs to describe and to find each.
+
+    `gaps` is true where over 1% of a run's wall is unknown.
+    """
     from trainledger.workspace import database
 
-    return database.select(workspace, ["runs"], _LATEST_FIRST)
+    analysis = workspace.analysis()
+    paths = {source.id: source.path for source in analysis.sources}
+    rows = [
+        (run.id, kind.value, ending(run), len(run.offers), False, _words(run, paths))
+        for run, kind in zip(analysis.runs, kinds(analysis.runs), strict=True)
+    ]
+    described = pl.DataFrame(rows, schema=_DESCRIBED, orient="row")
+    runs = database.select(workspace, ["runs"], _LATEST_FIRST)
+    return runs.join(described, on="run_id", maintain_order="left")
+
+
+def _words(run: Run, paths: Mapping[str, str]) -> str:
+    words = [run.name, run.id, run.cluster, *(attempt.job_id for attempt in run.attempts)]
+    words += [paths.get(span.source_id) for attempt in run.attempts for span in attempt.spans]
+    words += [word for one in run.incidents for word in (one.cause, one.category, one.node)]
+    return "\n".join(dict.fromkeys(filter(None, [*words, ending(run)]))).lower()
+
+
+def matching(runs: pl.DataFrame, search: str, trust: str | None, offered: bool) -> pl.DataFrame:
+    """Those with every word of `search` in their name, jobs, files or causes."""
+    tests = [pl.col("words").str.contains(word, literal=True) for word in search.lower().split()]
+    tests += [pl.col("trust") == trust] if trust else []
+    tests += [pl.col("offers") > 0] if offered else []
+    return runs.filter(True, *tests)
+
+
+def offers_sentence(runs: pl.DataFrame) -> str | None:
+    if not (waiting := int(runs["offers"].sum())):
+        return None
+    return (
+        f"{counted(waiting, 'likely join is', 'likely joins are')} waiting. Open a run noted "
+        "“likely join” to see the evidence and accept it; until then no figure changes."
+    )
 
 
 def headline(runs: pl.DataFrame, price: float) -> str:
     """Adds up the real runs; the synthetic ones only where there is no other."""
     real = runs.filter(~pl.col("synthetic"))
-    summed = real if real.height else runs
-    subject = counted(summed.height, "run" if real.height else "synthetic run")
-    aside = "" if summed.height == runs.height else " Synthetic runs are not counted."
-    sized = summed.drop_nulls("lost_accelerator_hours")
+    summed, noun = (real, "run") if real.height else (runs, "synthetic run")
+    stepped = summed.filter(pl.col("kind") != Kind.NO_STEP)
+    sentences = [_losses(stepped, noun, price)] if stepped.height else []
+    if stepless := summed.height - stepped.height:
+        subject = counted(stepless, "other run" if stepped.height else noun)
+        sentences.append(f"{subject} logged no training step.")
+    if summed.height < runs.height:
+        sentences.append("Synthetic runs are not counted.")
+    return " ".join(sentences)
+
+
+def _losses(runs: pl.DataFrame, noun: str, price: float) -> str:
+    """Runs whose goodput is unknown are left out, as are those of unknown size."""
+    known = runs.drop_nulls("goodput")
+    sized = known.drop_nulls("lost_accelerator_hours")
     if sized.is_empty():
-        reason = "has no clock" if summed["wall_s"].count() == 0 else "gives no accelerator count"
-        known = summed.height == 1 and summed["goodput"][0] is not None
-        goodput = f", with {percent(summed['goodput'][0])} goodput" if known else ""
-        return f"{subject}{goodput}. The cost is unknown: what was imported {reason}.{aside}"
+        subject = counted(runs.height, noun)
+        if known.is_empty():
+            return f"{subject}, whose logs are not enough for a goodput or a cost."
+        if runs.height == 1:
+            subject += f", with {percent(runs['goodput'][0])} goodput ({runs['trust'][0]})"
+        return f"{subject}. The cost is unknown: what was imported gives no accelerator count."
     lost, hours = (float(sized[f"{name}accelerator_hours"].sum()) for name in ("lost_", ""))
-    if unsized := summed.height - sized.height:
-        aside = f" The cost of {counted(unsized, 'other run')} is unknown.{aside}"
-        subject = counted(sized.height, "run" if real.height else "synthetic run")
+    others = runs.height - sized.height
+    aside = f" The cost of {counted(others, 'other run')} is unknown." if others else ""
     assumed = "an assumed " if price == DEFAULT_PRICE else ""
-    least = "at least " if (sized["gaps"] | ~sized["from_logs"]).any() else ""
+    bound = "about " if (sized["trust"] != "measured").any() else ""
+    bound = "at least " if (sized["gaps"] | ~sized["from_logs"]).any() else bound
     return (
-        f"{subject} lost {least}{_hours(lost)} of {_hours(hours)} accelerator-hours: "
-        f"{money(lost * price)} at {assumed}${price:,.2f} an hour.{aside}"
+        f"{counted(sized.height, noun)} lost {bound}{_hours(lost)} of {_hours(hours)} "
+        f"accelerator-hours: {money(lost * price)} at {assumed}${price:,.2f} an hour.{aside}"
     )
 
 
@@ -57,22 +116,26 @@ def _hours(hours: float) -> str:
 def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
     """The columns that the page shows. Numbers stay numbers, so that they sort."""
     notes = pl.concat_list(
+        pl.when(pl.col("offers") > 0).then(pl.lit("likely join")),
         pl.when(~pl.col("from_logs")).then(pl.lit("goodput at most")),
         pl.when("inferred").then(pl.lit("log format guessed")),
         pl.when("gaps").then(pl.lit("gaps in logs")),
         pl.when(pl.col("wall_s").is_null()).then(pl.lit("no clock")),
-        pl.when("completed").then(pl.lit("completed")),
+        pl.when("zone_assumed").then(pl.lit("zone assumed")),
     )
     clustered = runs["cluster"].n_unique() > 1
     return runs.select(
         pl.col("name").alias("Run"),
-        pl.col("start_time").alias("Start (UTC)"),
+        pl.col("start_time").alias("Start"),
         (pl.col("wall_s") / 3600).alias("Hours"),
         pl.col("accelerators").alias("Size"),
-        (100 * pl.col("ett")).alias("ETT"),
         (100 * pl.col("goodput")).alias("Goodput"),
+        pl.concat_list("trust").alias("Trust"),
+        (100 * pl.col("ett")).alias("ETT"),
+        pl.col("last_step").alias("Last step"),
         pl.col("failures").alias("Failures"),
         (pl.col("lost_accelerator_hours") * price).alias("Lost"),
+        pl.col("ending").alias("Ending"),
         notes.list.drop_nulls().list.join(", ").alias("Notes"),
         *([pl.col("cluster").fill_null("").alias("Cluster")] if clustered else []),
     )

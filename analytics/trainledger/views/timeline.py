@@ -16,6 +16,19 @@ _BARS = 2500
 _LENGTH = pl.col("end") - pl.col("start")
 
 
+def entry_names(run: Run) -> pl.Series:
+    """A name for each entry, for links: its account and the line that opens it.
+
+    Unlike a row number or a time, that stays when a log grows or is read in another zone.
+    Entries that have both in common are numbered.
+    """
+    parts = ("account", "phase", "lane", "source_id", "line")
+    named = run.entries.select(name=pl.concat_str(*parts, separator=".", ignore_nulls=True))
+    name, count = pl.col("name"), pl.int_range(1, pl.len() + 1).over("name")
+    numbered = pl.when(count > 1).then(pl.format("{}~{}", name, count)).otherwise(name)
+    return named.select(numbered).to_series()
+
+
 def visible(run: Run, since: float, until: float) -> pl.DataFrame:
     """The entries that touch a window, whole, with their `index` in `run.entries`."""
     return run.entries.with_row_index().filter(pl.col("end") > since, pl.col("start") < until)

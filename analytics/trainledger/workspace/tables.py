@@ -11,6 +11,7 @@ from trainledger import config
 from trainledger.books import Analysis, Run
 from trainledger.records import Clock
 from trainledger.units import HOUR
+from trainledger.views import notices
 
 _TYPES: dict[str, Any] = {
     "text": pl.String,
@@ -62,12 +63,14 @@ def _of(run: Run) -> dict[str, Any]:
 
 def _runs(analysis: Analysis) -> _Rows:
     guessed = {source.id for source in analysis.sources if source.inferred}
+    sources = {source.id: source for source in analysis.sources}
     for run in analysis.runs:
         totals, timed = run.totals(), not run.entries.is_empty()
         hours = totals.accelerator_hours
         yield {
             **vars(run),
             **_of(run),
+            **notices.trust_fields(run, sources),
             "inferred": any(s.source_id in guessed for one in run.attempts for s in one.spans),
             "start_time": run.start,
             "end_time": run.end,
@@ -121,7 +124,9 @@ def _anomalies(analysis: Analysis) -> _Rows:
 
 
 def _sources(analysis: Analysis) -> _Rows:
-    return (vars(source) | {"source_id": source.id, "dated": True} for source in analysis.sources)
+    for source in analysis.sources:
+        warnings = notices.of_files([source])
+        yield vars(source) | {"source_id": source.id, "dated": True, "warnings": warnings}
 
 
 def _corrections(analysis: Analysis) -> _Rows:

@@ -26,7 +26,7 @@ def command(
         output.print_json({"runs": listed, "warnings": warnings})
         return
     if runs:
-        summary.print_runs(runs, price)
+        summary.print_runs(runs, sources, price)
     else:
         output.say(f"There is no run in {opened.path}. Add logs with `trainledger import PATH`.")
     output.warn(warnings)

@@ -11,8 +11,15 @@ from trainledger.views.notices.lists import (
     sentences,
 )
 from trainledger.views.notices.single import WORDINGS, capitalised, remedy, statement
+from trainledger.views.notices.trust import (
+    TRUST_MEANINGS,
+    trust_explanation,
+    trust_fields,
+    trust_sentence,
+)
 
 __all__ = [
+    "TRUST_MEANINGS",
     "WORDINGS",
     "about_file",
     "about_run",
@@ -25,4 +32,7 @@ __all__ = [
     "remedy",
     "sentences",
     "statement",
+    "trust_explanation",
+    "trust_fields",
+    "trust_sentence",
 ]

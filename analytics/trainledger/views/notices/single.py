@@ -26,7 +26,7 @@ def remedy(notice: Notice, sources: Mapping[str, Source], *, on_page: bool = Fal
 def capitalised(sentence: str) -> str:
     """With a capital first letter, unless it begins with a path or another name."""
     first = sentence.partition(" ")[0].rstrip(",").replace("'", "")
-    return sentence[0].upper() + sentence[1:] if first.isalpha() else sentence
+    return sentence[:1].upper() + sentence[1:] if first.isalpha() else sentence
 
 
 def path_of(notice: Notice, sources: Mapping[str, Source]) -> str:

@@ -1,0 +1,95 @@
+"""How a run ended, and which run a page should open on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+
+from trainledger.books import Incident, Run
+from trainledger.units import HOUR, duration
+
+_TRIAL_SHARE = 0.1
+
+
+class Kind(StrEnum):
+    """What a run is to its owner, by the name of its part of the list of runs."""
+
+    TRAINING = "Trainings"
+    TRIAL = "Short trials"
+    NO_STEP = "No step"
+
+
+def has_no_step(run: Run) -> bool:
+    """Its logs show launches, but no training step."""
+    return run.from_logs and run.last_step is None
+
+
+def final_incident(run: Run) -> Incident | None:
+    """The one that ended its last attempt."""
+    last = len(run.attempts) - 1
+    return next((one for one in reversed(run.incidents) if one.attempt == last), None)
+
+
+def ending(run: Run) -> str:
+    """A few words for a list: `completed`, the cause of its last stop, or that none is logged."""
+    if run.completed:
+        return "Completed"
+    incident = final_incident(run)
+    return _cause(incident) if incident else "No end in the log"
+
+
+def before_first_step(run: Run, wall_s: float) -> str:
+    """What became of a run without a step."""
+    incidents = run.failures or run.incidents
+    if not incidents:
+        return f"{run.name} logged no training step, so its goodput is unknown."
+    verb = "died" if run.failures else "stopped"
+    if len(run.attempts) == 1:
+        after = f", {duration(wall_s)} after its launch" if wall_s >= 1 else ""
+        return f"{run.name} {verb} before its first logged step{after}: {_cause(incidents[0])}."
+    causes = Counter(map(_cause, incidents))
+    cause, count = causes.most_common(1)[0]
+    why = "The cause" if len(causes) == 1 else f"The commonest cause, {count:,} times,"
+    if count == 1 < len(causes):
+        cause, why = _cause(incidents[-1]), "The last cause"
+    return (
+        f"{run.name} {verb} before its first logged step in {len(incidents):,} of "
+        f"{len(run.attempts):,} launches, and none logged a step. {why} was: {cause}."
+    )
+
+
+def kinds(runs: Sequence[Run]) -> list[Kind]:
+    """A short trial has under an hour of steps, and under a tenth of the longest run's."""
+    trained = [_training_s(run) for run in runs]
+    enough = min(HOUR, _TRIAL_SHARE * max(filter(None, trained), default=0.0))
+    found = []
+    for run, seconds in zip(runs, trained, strict=True):
+        short = seconds is not None and seconds < enough
+        found.append(Kind.NO_STEP if has_no_step(run) else Kind.TRIAL if short else Kind.TRAINING)
+    return found
+
+
+def usual_run(runs: Sequence[Run]) -> Run:
+    """The latest run that trained in earnest, rather than a trial or a launch that died.
+
+    One with a goodput goes before one without.
+    """
+    order = list(reversed(Kind))
+    ranked = zip(runs, kinds(runs), strict=True)
+    return max(
+        ranked,
+        key=lambda pair: (order.index(pair[1]), pair[0].trust.level != "unknown", pair[0].end or 0),
+    )[0]
+
+
+def _training_s(run: Run) -> float | None:
+    """From each attempt's first step to its last work; None where steps are not timed."""
+    spans = [
+        attempt.last_work - attempt.ready
+        for attempt in run.attempts
+        if attempt.last_step is not None and attempt.ready is not None and attempt.last_work
+    ]
+    return sum(spans) if spans else None
+
+
+def _cause(incident: Incident) -> str:
+    return incident.cause.rstrip(".") + (f" on {incident.node}" if incident.node else "")
