@@ -110,7 +110,8 @@ def _labels(runs: tuple[Run, ...]) -> dict[str, str]:
     """Latest first, but those without a step last. Namesakes get their day and id."""
     names = Counter(run.name for run in runs)
     labels = {}
-    for run in sorted(runs[::-1], key=has_no_step):
+    latest_first = runs[::-1]
+    for run in sorted(latest_first, key=has_no_step):
         day = f"{iso(run.start)}"[:10] + ", " if run.dated and run.start is not None else ""
         label = run.name if names[run.name] == 1 else f"{run.name} ({day}{run.id})"
         label += " (no step)" * has_no_step(run)

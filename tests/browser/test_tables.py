@@ -17,7 +17,7 @@ def test_open_a_chain_and_correct_a_mapping(page, url, tmp_path):
     page.get_by_role("link", name="from the scheduler’s jobs alone").click()
     expect(page.get_by_text("3 jobs held 82.0 accelerator-hours")).to_be_visible()
     page.get_by_role("button", name="Open as a run").click()
-    expect(page.get_by_text(re.compile("^At most .* is in the model"))).to_be_visible()
+    expect(page.get_by_text(re.compile("^Goodput was at most "))).to_be_visible()
     (run,) = workspace.analysis().runs
     assert (run.name, len(run.attempts)) == ("llm", 2)
 
