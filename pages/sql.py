@@ -33,7 +33,7 @@ def _result(text: str, again: bool) -> tuple[str, sql.Result | str]:
             try:
                 kept = (text, version, sql.query(context.workspace(), text))
             except InputError as error:
-                kept = (text, version, str(error))
+                kept = (text, version, error.for_page())
             st.session_state["_sql"] = kept
     return kept[1], kept[2]
 

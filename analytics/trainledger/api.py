@@ -53,7 +53,7 @@ class Books:
     def polars(self, table: str, *, run: str | None = None) -> pl.DataFrame:
         """A table of the SQL page, such as `runs`, `entries`, `incidents` or `steps`."""
         _check("table", table, tables.catalogue())
-        return tables.build(table, pipeline.narrow(self._analysis, run=run)).collect()
+        return tables.build(table, pipeline.select(self._analysis, run=run)).collect()
 
     def pandas(self, table: str, *, run: str | None = None) -> "pd.DataFrame":
         """The same table for pandas."""

@@ -36,7 +36,7 @@ def with_faults(scenario: Scenario, initial: Sequence[Fault]) -> Scenario:
         faults = initial if text is None else [_read(word) for word in text.split("~") if word]
         return replace(scenario, faults=tuple(faults))
     except InputError as error:
-        st.warning(plain(f"The faults are left out. {error}"), icon=":material/warning:")
+        st.warning(plain(f"The faults are left out. {error.for_page()}"), icon=":material/warning:")
         return scenario
 
 

@@ -55,7 +55,7 @@ def two_by_two(scenario: Scenario, run: Run | None) -> None:
     try:
         found = _quadrants(scenario, islands, (context.version(), run.id) if run else None)
     except InputError as error:
-        picture.info(plain(f"Islands cannot be compared. {error}"))
+        picture.info(plain(f"Islands cannot be compared. {error.for_page()}"))
         return
     with picture:
         chart(transports.two_by_two(found.cells, scenario.routing.compared))

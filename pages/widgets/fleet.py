@@ -70,9 +70,12 @@ def choose_scope() -> Scope:
             help="Fault records name only servers that failed. Count the others too.",
             **kept,
         )
-    if any(one.synthetic and run in (None, one.id) for one in found.runs):
-        st.caption(":violet-badge[synthetic] These figures include a synthetic run.")
-    return Scope(version, cluster, run, size)
+    scope = Scope(version, cluster, run, size)
+    if any(one.synthetic for one in scope.analysis().runs):
+        st.caption(":violet-badge[synthetic] These figures are of synthetic data.")
+    elif any(one.code == "synthetic_left_out" for one in scope.analysis().notices):
+        st.caption("Synthetic data is left out.")
+    return scope
 
 
 def show_tabs(sections: dict[str, Callable[[], None]]) -> None:

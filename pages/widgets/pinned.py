@@ -140,7 +140,7 @@ def fabric(
             try:
                 yield f"With the faults in the inputs: {network.verdict(broken, evaluate(broken))}"
             except InputError as error:
-                yield f"With the faults in the inputs: {error}"
+                yield f"With the faults in the inputs: {error.for_page()}"
 
     pin_button(
         "Fabric",

@@ -39,7 +39,7 @@ def show() -> None:
                     results, unread = read_results([folder])
                     _show_report(judge(results, devices, hosts.expand(expected)), unread, folder)
                 except InputError as error:
-                    st.error(plain(str(error).replace(f"{folder}/", "")))
+                    st.error(plain(error.for_page().replace(f"{folder}/", "")))
     st.write("Run any of these on each server:")
     st.code(EXPORT, language="bash", wrap_lines=True)
     st.caption(

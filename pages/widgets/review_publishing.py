@@ -92,7 +92,7 @@ def _publish(draft: Draft, review: Document) -> None:
             team_only=st.session_state["_team_only"],
         )
     except InputError as error:
-        st.session_state["_unpublished"] = str(error)
+        st.session_state["_unpublished"] = error.for_page()
     else:
         st.toast("Published. The link is at the top of the page.", icon=":material/link:")
 

@@ -11,6 +11,7 @@ from pages.widgets.text import Basis, badge
 from trainledger import config
 from trainledger.books import Run
 from trainledger.errors import InputError
+from trainledger.pipeline import narrow
 from trainledger.units import duration
 from trainledger.whatif.strategies import Fitted, Scenario, fit_scenario, history, presets
 from trainledger.whatif.strategies.fitting import fit_files
@@ -49,7 +50,7 @@ def fit_of(version: str, run_id: str, size: int | None = None) -> Fitted:
 @st.cache_resource(max_entries=2, show_spinner="Fitting…")
 def _fit_of_records(version: str) -> Fitted | None:
     try:
-        return fit_files(context.analysis())
+        return fit_files(narrow(context.analysis()))
     except InputError:
         return None
 

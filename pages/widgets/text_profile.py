@@ -12,6 +12,7 @@ from trainledger.readers.lines import Lines
 from trainledger.readers.text import patterns, preview
 from trainledger.readers.text.patterns import Patterns
 from trainledger.views import patterns as view
+from trainledger.views.notices import capitalised
 
 _MAIN = ("step", "loss", "launch", "resume", "save", "saved")
 _MEANINGS = patterns.VALUES | patterns.LINES
@@ -82,7 +83,7 @@ def _preview(lines: Lines, given: Patterns, file: Input) -> bool:
         try:
             found = preview.preview(lines, given, file.options)
         except InputError as error:
-            st.warning(plain(str(error)[:1].upper() + str(error)[1:]))
+            st.warning(plain(capitalised(error.for_page())))
         else:
             st.text(view.sentence(found))
             if found.steps:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from trainledger.books import DEFAULT_PRICE, Analysis, Run
 from trainledger.cli.output import print_table, say
 from trainledger.models.jobs import summarise
+from trainledger.pipeline import narrow
 from trainledger.records import Source
 from trainledger.units import UNKNOWN, counted, duration, money, percent
 from trainledger.views import clock, notices
@@ -35,13 +36,14 @@ def print_analysis(analysis: Analysis, price: float | None) -> None:
     if analysis.runs:
         say()
         print_runs(analysis.runs, {source.id: source for source in analysis.sources}, price)
-    if analysis.jobs.height:
-        jobs = summarise(analysis.jobs)
+    summed = narrow(analysis)
+    if summed.jobs.height:
+        jobs = summarise(summed.jobs)
         states = ", ".join(f"{count:,} {state}" for state, count in jobs.by_state.items())
         hours = UNKNOWN if jobs.node_hours is None else f"{jobs.node_hours:,.1f}"
         say(f"\n{counted(jobs.count, 'job')} ({states}). Node-hours: {hours}.")
-    if faults := analysis.faults.height:
-        servers = counted(analysis.faults["node"].drop_nulls().n_unique(), "server")
+    if faults := summed.faults.height:
+        servers = counted(summed.faults["node"].drop_nulls().n_unique(), "server")
         say(f"\n{counted(faults, 'fault')} on {servers}. `trainledger fleet` scores them.")
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from trainledger.books import Analysis, Totals
 from trainledger.errors import InputError
+from trainledger.ledger.synthetic_data import unmixed
 from trainledger.models.flags import flagged_nodes
 from trainledger.models.fleet import fleet_history
 from trainledger.reviews.window import Window
@@ -81,7 +82,7 @@ def offenders(analysis: Analysis, window: Window) -> list[dict[str, Any]]:
     here = Counter(one.node for one in blamed)
     ever = Counter(one.node for one in window.run.failures)
     try:
-        fleet = fleet_history(analysis, cluster=window.run.cluster)
+        fleet = fleet_history(unmixed(analysis, beside=window.run), cluster=window.run.cluster)
     except InputError:
         fleet = None
     flagged = set(flagged_nodes(fleet)) if fleet else set()

@@ -6,6 +6,7 @@ from typing import Any
 from trainledger.books import Analysis, Anomaly, Evidence, Incident, Run, Totals
 from trainledger.diagnosis.rollback import doubtful
 from trainledger.models.jobs import summarise
+from trainledger.pipeline import narrow
 from trainledger.records import Source
 from trainledger.units import iso
 from trainledger.views import notices
@@ -15,9 +16,10 @@ Document = dict[str, Any]
 
 def analysis_document(analysis: Analysis) -> Document:
     sources = {source.id: source for source in analysis.sources}
-    jobs = summarise(analysis.jobs)
+    summed = narrow(analysis)
+    jobs = summarise(summed.jobs)
     by_node = (
-        analysis.faults["node"]
+        summed.faults["node"]
         .drop_nulls()
         .value_counts()
         .sort("count", "node", descending=[True, False])
@@ -33,7 +35,7 @@ def analysis_document(analysis: Analysis) -> Document:
             "accelerator_hours": jobs.accelerator_hours,
         },
         "faults": {
-            "count": analysis.faults.height,
+            "count": summed.faults.height,
             "nodes": by_node.height,
             "by_node": dict(by_node.rows()),
         },

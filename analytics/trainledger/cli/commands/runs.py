@@ -18,7 +18,7 @@ def command(
 
     opened = Workspace(workspace)
     whole = opened.analysis()
-    runs = pipeline.narrow(whole, run=run, cluster=cluster).runs
+    runs = pipeline.select(whole, run=run, cluster=cluster).runs
     sources = {source.id: source for source in whole.sources}
     warnings = [*opened.damage(), *notices.of_runs(runs, sources, brief=not as_json)]
     if as_json:

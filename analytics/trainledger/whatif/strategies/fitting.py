@@ -233,7 +233,9 @@ def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
     if record is None or not record.events:
         raise InputError(
             "The files hold no run and no failures to fit. Give a trainer's logs, a scheduler's "
-            "export or a fault table; or use --preset or --mtbf."
+            "export or a fault table.",
+            remedy="Or use --preset or --mtbf.",
+            on_page="Or start from a preset.",
         )
     fit = fit_failures(record)
     known = _failures(fit) | _size(fit, None)

@@ -1,0 +1,96 @@
+"""What is said of a run's goodput, for each kind of run."""
+
+import json
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from tests.ledger.building import Log, booked, one_run
+from trainledger.books import Trust
+from trainledger.synthetic import AttemptScript, RunScript, play, write_slurm
+from trainledger.views import outcomes, timeline
+from trainledger.views.headline import headline
+from trainledger.views.outcomes import Kind
+
+
+def said(run):
+    return headline(run, run.totals(), 2.5)
+
+
+@pytest.fixture
+def logs(tmp_path):
+    attempts = (AttemptScript(steps=70, cause="xid_79"), AttemptScript(steps=50))
+    write_slurm(play(RunScript(attempts=attempts)), tmp_path / "logs")
+    return tmp_path / "logs"
+
+
+def test_a_headline_says_when_its_figure_is_an_estimate():
+    run = one_run(Log().launch().steps(54).end("completed"))
+    assert said(run) == "Goodput was 90.0% over 10.0 min. The largest loss was start-up (60 s)."
+    guessed = replace(run, trust=Trust("estimated", run.trust.reason))
+    assert said(guessed).startswith("Goodput was about 90.0% over")
+
+
+def test_a_run_without_a_step_says_that_it_died_and_why():
+    run = one_run(Log().launch().end("time_limit", after=4000))
+    assert "before its first logged step" in said(run) and "%" not in said(run)
+    assert run.incidents[0].cause in said(run)
+
+
+def test_a_run_without_a_clock_says_how_far_it_got():
+    log = Log().steps(20, stamped=False)
+    for row in log.rows["steps"]:
+        row["duration_s"] = None
+    assert "reached step 20. Its goodput is unknown" in said(one_run(log))
+
+
+def test_pages_open_on_the_latest_training_and_not_on_a_trial_or_a_crash():
+    runs = booked(
+        Log("a.log").launch(folder="/a").steps(1000).end("completed"),
+        Log("b.log", at=20_000).launch(folder="/b").steps(400).end("completed"),
+        Log("c.log", at=30_000).launch(folder="/c").steps(2).end("completed"),
+        Log("d.log", at=40_000).launch(folder="/d").end(),
+    ).runs
+    assert outcomes.kinds(runs) == [Kind.TRAINING, Kind.TRAINING, Kind.TRIAL, Kind.NO_STEP]
+    assert outcomes.usual_run(runs) is runs[1]
+    assert outcomes.usual_run(runs[2:]) is runs[2]
+    assert outcomes.usual_run(runs[3:]) is runs[3]
+
+
+def test_an_entry_keeps_its_name_when_earlier_logs_arrive_or_times_move():
+    def later(at):
+        return Log("b.log", at=at).launch(resume=50).steps(20).save().steps(5).end()
+
+    def save_in(run):
+        rows = run.entries.with_row_index().filter(account="checkpoint", source_id="b.log")
+        return rows["index"].item()
+
+    alone = one_run(later(2000))
+    joined = one_run(Log("a.log").launch().steps(50).save().steps(5).end(), later(5600))
+    assert save_in(alone) != save_in(joined)
+    names = timeline.entry_names(joined)
+    assert names.index_of(timeline.entry_names(alone)[save_in(alone)]) == save_in(joined)
+    assert names.is_unique().all()
+
+
+def test_a_link_to_an_entry_that_is_gone_says_so(cli, opened, logs):
+    cli("import", logs)
+    assert any("entry in this link" in one.value for one in opened("run", entry="3").warning)
+
+
+def test_trust_stands_beside_every_goodput(cli, opened, logs, tmp_path):
+    [run] = json.loads(cli("import", logs, "--json")[1])["runs"]
+    assert run["trust"] == "measured" and run["trust_reason"].endswith(".")
+    sentence = f"Trust: measured. {run['trust_reason']}"
+    assert sentence in cli("runs")[1] and sentence in cli("analyze", logs)[1]
+    for ending in ("md", "html", "csv", "json"):
+        cli("report", "--output", path := tmp_path / f"review.{ending}")
+        assert (
+            '"trust": "measured"' if ending == "json" else "Trust: measured"
+        ) in path.read_text()
+    for name in ("run", "compare", "fix", "strategies", "fabric", "layout"):
+        page = opened(name)
+        assert any("goodput measured" in one.value for one in [*page.markdown, *page.caption]), name
+    listed = pl.from_pandas(opened("runs").dataframe[0].value)
+    assert listed["Trust"].to_list() == [["measured"]]
