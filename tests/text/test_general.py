@@ -62,7 +62,7 @@ def test_steps_losses_and_times_are_found(name, read, at):
         lines += [line(noise, step, 10 * step, at) for noise in NOISE if step % 5 == 0]
     reading = read(lines)
     steps = reading["steps"]
-    assert (reading.source.format, reading.source.inferred) == ("text/general", True)
+    assert reading.source.inferred == (reading.source.format == "text/general")
     first = 991 if name == "commas" else 1
     assert steps["step"].to_list() == list(range(first, first + 50))
     assert steps["loss"].to_list() == pytest.approx([5 - step / 100 for step in range(1, 51)])

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
+from trainledger.clocks.timestamps import stamp_in
 from trainledger.readers.lines import Lines, blocks, holding
 from trainledger.readers.text import patterns
-from trainledger.readers.text.grammar import Grammar
+from trainledger.readers.text.grammar import TEXT, Grammar, is_code
 from trainledger.readers.text.guess import guess
 from trainledger.readers.text.scanner import step_texts
 from trainledger.readers.text.trainers import catalogue
@@ -16,6 +17,9 @@ from trainledger.readers.text.trainers.catalogue import Trainer
 LAUNCHER = Grammar(name="launcher")
 
 _TRIED_LINES = 5000
+_ENOUGH_STEPS = 5
+"""Fewer lines than this may fit a trainer's step pattern by chance."""
+_MANY_MORE = 10
 
 
 def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
@@ -28,7 +32,7 @@ def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
             return patterns.grammar_of(own, inferred=False)
         stepping, bannered = known_in(lines.data)
         if stepping:
-            return stepping.grammar()
+            return _unless_a_guess_is_better(stepping, lines)
         announced = announced or bannered
         if guessed and not own:
             break  # A trainer that announced itself was given one more block for its first step.
@@ -36,24 +40,23 @@ def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
             guessed = patterns.grammar_of(found, inferred=True)
             if not (announced or own):
                 break
-    if guessed and announced and announced.forks:
-        # A known trainer with step lines of its own making: its other lines still hold.
-        return replace(guessed, rules=announced.grammar().rules, patterns={})
+    if guessed and announced:
+        return _fork_of(announced, guessed)
     return guessed or (announced.grammar() if announced else LAUNCHER)
 
 
 def known_in(data: bytes) -> tuple[Trainer | None, Trainer | None]:
     """The trainer whose steps are in `data`, and failing that, one whose start-up is."""
-
-    def is_announced(trainer: Trainer) -> bool:
-        return any(banner.encode() in data for banner in trainer.banners)
-
+    few: Trainer | None = None
     for trainer in catalogue.known():
-        if trainer.step_literals and (not trainer.needs_banner or is_announced(trainer)):
-            tried = islice(holding(data, trainer.step_literals[0]), _TRIED_LINES)
-            if any(re.search(trainer.step_pattern, text) for text in tried):
+        fitting = _count_steps(trainer, data, _ENOUGH_STEPS)
+        if fitting and (not trainer.needs_banner or _is_announced(trainer, data)):
+            if fitting == _ENOUGH_STEPS:
                 return trainer, None
-    return None, next(filter(is_announced, catalogue.known()), None)
+            few = few or trainer
+    if few:
+        return few, None
+    return None, next((each for each in catalogue.known() if _is_announced(each, data)), None)
 
 
 def fits(own: patterns.Patterns, lines: Lines) -> bool:
@@ -61,3 +64,53 @@ def fits(own: patterns.Patterns, lines: Lines) -> bool:
     if lines.first == 1:
         patterns.check_speed(own, texts.head(1000))
     return bool(texts.str.contains(own["step"]).any())
+
+
+def _count_steps(trainer: Trainer, data: bytes, most: int) -> int:
+    tried = (
+        text
+        for literal in trainer.step_literals
+        for text in islice(holding(data, literal), _TRIED_LINES)
+    )
+    return len(list(islice((1 for text in tried if re.search(trainer.step_pattern, text)), most)))
+
+
+def _is_announced(trainer: Trainer, data: bytes) -> bool:
+    return any(
+        not is_code(text, banner)
+        for banner in trainer.banners
+        for text in islice(holding(data, banner), _TRIED_LINES)
+    )
+
+
+def _unless_a_guess_is_better(trainer: Trainer, lines: Lines) -> Grammar:
+    """A guess wins over a few stray lines, and over an engine's lines around a user's loop."""
+    most = _TRIED_LINES if trainer.prefer_guess else _ENOUGH_STEPS
+    fitting = _count_steps(trainer, lines.data, most)
+    announced = fitting < most and _is_announced(trainer, lines.data)
+    if not trainer.prefer_guess and (fitting == most or (announced and not trainer.needs_banner)):
+        return trainer.grammar()
+    others = step_texts(lines, None).filter(~TEXT.str.contains_any(list(trainer.step_literals)))
+    if not (found := guess(others["text"])):
+        return trainer.grammar()
+    guessed = patterns.grammar_of(found, inferred=True)
+    steps = others.filter(TEXT.str.contains(found["step"]))
+    if not (announced or trainer.prefer_guess):
+        return guessed if steps.height >= _MANY_MORE * fitting else trainer.grammar()
+    stamped = steps.select(stamp_in(TEXT).is_not_null().sum()).item()
+    needed = fitting if trainer.prefer_guess else _MANY_MORE * fitting
+    better = "loss" in found and stamped >= max(needed, steps.height / 2)
+    return _fork_of(trainer, guessed) if better else trainer.grammar()
+
+
+def _fork_of(trainer: Trainer, guessed: Grammar) -> Grammar:
+    """A known trainer with step lines of its own making: its other lines still hold."""
+    if not trainer.forks:
+        return guessed
+    known = trainer.grammar()
+    return replace(
+        guessed,
+        rules=known.rules,
+        patterns=guessed.patterns if known.patterns else {},
+        date_order=known.date_order,
+    )

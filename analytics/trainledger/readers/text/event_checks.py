@@ -20,7 +20,7 @@ def tidied(marks: list[Mark], steps: Steps, *, relaunched: bool) -> list[Mark]:
     _demote(_idle_settings(marks))
     _demote(_repeats(marks, steps))
     for mark in marks:
-        if mark.kind == Event.SAVE_START and mark.duration_s:  # reported in hindsight
+        if mark.kind in (Event.SAVE_START, Event.WORK_START) and mark.duration_s:  # in hindsight
             mark.time, mark.duration_s = mark.time - mark.duration_s, None
         elif mark.kind == Event.SETTING:
             mark.step = None

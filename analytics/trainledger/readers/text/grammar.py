@@ -9,13 +9,16 @@ from math import nan
 
 import polars as pl
 
-from trainledger.clocks.timestamps import NO_CLOCK
+from trainledger.clocks.timestamps import NO_CLOCK, DateOrder
 from trainledger.records import Event, Setting
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?|\.[0-9]+|(?i:nan|inf))"
 TEXT = pl.col("text")
 
 _WINDOW = 4000
+_PRINTING = re.compile(
+    r"""(?:print\w*|\.(?:info|debug|warning|write)|\blog\w*)\(\s*f?["']|^\s*f["']"""
+)
 
 
 class Hint(Enum):
@@ -29,6 +32,8 @@ class Hint(Enum):
     """Slurm wrote it, by its own clock."""
     GUESSED = auto()
     """Found by a loose pattern, so its step must fit the steps around it."""
+    IN_EPOCHS = auto()
+    """Its step, or the last step that it declares, counts epochs."""
 
 
 @dataclass(slots=True)
@@ -75,8 +80,14 @@ class Rule:
     def _compiled(self) -> re.Pattern[str]:
         return re.compile(self.pattern, re.ASCII)
 
+    def _match(self, text: str, at: int) -> re.Match[str] | None:
+        shown = around(text, at)
+        return None if is_code(shown, self.literal) else self._compiled.search(shown)
+
     def apply(self, text: str) -> list[Mark]:
-        found = self._compiled.search(around(text, text.find(self.literal)))
+        found = self._match(text, text.find(self.literal))
+        if not found and "\r" in text:  # The last drawing of a progress bar says the most.
+            found = self._match(text, text.rfind(self.literal))
         if not found:
             return []
         groups = found.groupdict()
@@ -86,6 +97,11 @@ class Rule:
         mark.duration_s = float(seconds) if seconds else float(ms) / 1000 if ms else None
         own = [mark] if self.name or self.kind != Event.SETTING else []
         return [*own, *(self.more(found) if self.more else ())]
+
+
+def is_code(text: str, literal: str) -> bool:
+    """Whether `text` is the statement that prints `literal`, as in a traceback or a listing."""
+    return bool(_PRINTING.search(text, 0, max(text.find(literal), 0)))
 
 
 def around(text: str, at: int) -> str:
@@ -140,6 +156,8 @@ class Grammar:
     patterns: Mapping[str, str] = field(default_factory=dict)
     """A profile's patterns for events, which are tried on every line."""
     inferred: bool = False
+    date_order: DateOrder | None = None
+    """How the trainer writes a date such as 03/04."""
 
 
 def number(pattern: str, text: pl.Expr = TEXT) -> pl.Expr:

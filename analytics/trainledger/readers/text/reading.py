@@ -16,6 +16,7 @@ from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting
 from trainledger.readers.text.launches import Steps
 from trainledger.readers.text.scanner import Scan, scan
+from trainledger.readers.text.trainers import epochs
 from trainledger.records import SCHEMAS, Event, Setting, table
 
 Chunks = Callable[[], Iterator[bytes]]
@@ -24,9 +25,9 @@ _CUT = "its last line is incomplete, so it was cut short or is still being writt
 
 
 def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> Parsed:
-    found = _scanned(chunks, grammar, date_order)
+    found = _scanned(chunks, grammar, grammar.date_order or date_order)
     notes = [_CUT] * found.cut_short
-    marks = found.marks
+    marks = epochs.in_steps(found.marks, found.steps)
     signals = pl.concat(found.signals) if found.signals else pl.DataFrame()
     steps = found.steps
     if found.yearless:

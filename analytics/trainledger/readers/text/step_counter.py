@@ -22,7 +22,8 @@ def joined(blocks: list[pl.DataFrame], spec: StepLines | None) -> pl.DataFrame:
     if "epoch" in frame.columns:
         frame = frame.with_columns(_EPOCH.forward_fill().backward_fill().fill_null(0))
     if spec.trailing:
-        frame = _gathered(frame, _STEP.is_not_null(), values)
+        below = ["elapsed_s"] if "elapsed_s" in spec.fields and not spec.bars else []
+        frame = _gathered(frame, _STEP.is_not_null(), values + below)
     if frame["step"].has_nulls():
         frame = frame.drop_nulls("step")
     if frame.height and (spec.wraps or "epoch" in frame.columns):
@@ -30,7 +31,7 @@ def joined(blocks: list[pl.DataFrame], spec: StepLines | None) -> pl.DataFrame:
     if "elapsed_s" in frame.columns:
         # A bar shows a step until the next one ends: its first drawing has the time.
         new = ((_STEP.diff() != 0) | (_ELAPSED.diff() < 0)).fill_null(True)
-        frame = _gathered(frame, new, values).filter(new)
+        frame = _gathered(frame, new, values + ["total"] * ("total" in frame.columns)).filter(new)
     return frame
 
 

@@ -31,11 +31,14 @@ from trainledger.readers.text.trainers.schema import (
     StepsEntry,
 )
 from trainledger.records import Ending, Event, Setting
+from trainledger.units import HOUR
 
 _SHORTHAND = {"{number}": f"({NUMBER})", "{step}": STEP, "{seconds}": SECONDS, "{ms}": MS}
-_COUNTS = ("step", "total", "epoch", "samples")
+_COUNTS = ("step", "total", "epoch", "epoch_length", "samples")
 _TIMES = ("duration_s", "elapsed_s")
-_FIELDS = ("loss", "grad_norm", "learning_rate", "epoch", "samples", *_TIMES)
+_FIELDS = ("loss", "grad_norm", "learning_rate", "epoch", "epoch_length", "samples", *_TIMES)
+_UNITS = {"ms": 0.001, "s": 1.0, "h": HOUR}
+_LETTERS = {",": "", "K": "e3", "M": "e6", "B": "e9", "T": "e12", "P": "e15"}
 _WHOLE_SETTINGS = (Setting.LAST_STEP, Setting.ACCELERATORS, Setting.LOG_INTERVAL)
 
 
@@ -51,10 +54,13 @@ def step_lines(entry: StepsEntry) -> StepLines:
     for name in entry.fields:
         _check_choice("fields", name, _FIELDS)
     fields = {name: _field(name, given) for name, given in entry.fields.items()}
+    step = _field("step", entry.pattern) + entry.offset
+    if "epoch_length" in fields and "epoch" in fields:
+        step += ((fields.pop("epoch") - 1) * fields["epoch_length"]).fill_null(0)
     spec = StepLines(
         literals=entry.literals,
         pattern=expanded(entry.pattern),
-        quick_step=_field("step", entry.pattern) + entry.offset,
+        quick_step=step,
         total=_field("total", entry.total) + entry.total_offset if entry.total else None,
         fields=fields,
         trailing=entry.trailing,
@@ -78,10 +84,14 @@ def _field(name: str, given: Fields) -> pl.Expr:
         value = seconds_in(pattern)
     elif entry.abbreviated:
         spelt = TEXT.str.extract(pattern, 1).str.replace("E$", "e18")
-        plain = spelt.str.replace_many({",": "", "B": "e9", "T": "e12", "P": "e15"})
-        value = plain.cast(pl.Float64, strict=False)
+        value = spelt.str.replace_many(_LETTERS).cast(pl.Float64, strict=False)
     else:
-        value = number(pattern) / 1000 if entry.unit == "ms" else number(pattern)
+        value = number(pattern)
+    for sign, parts in ((1, entry.plus), (-1, entry.minus)):
+        for part in parts:
+            value += sign * number(expanded(part)).fill_null(0)
+    if entry.unit:
+        value *= _UNITS[entry.unit]
     return pl.when(~TEXT.str.contains(entry.unless)).then(value) if entry.unless else value
 
 
@@ -114,7 +124,9 @@ def rule(entry: RuleEntry) -> Rule:
     pattern = expanded(entry.pattern)
     named = [Setting(name) for name in _compiled(pattern).groupindex if name in set(Setting)]
     hint = Hint[entry.hint.upper()] if entry.hint else None
-    if not (entry.event or named or entry.derive):
+    for name in entry.sets:
+        _check_choice("sets", name, Setting)
+    if not (entry.event or named or entry.sets or entry.derive):
         raise InputError("this gives nothing. Give `event`, or name a group after a setting.")
 
     def settings(found: re.Match[str]) -> Iterator[Mark]:
@@ -125,6 +137,7 @@ def rule(entry: RuleEntry) -> Rule:
                 mark = setting(name, int(value) + offset if offset else value)
                 mark.hint = None if entry.event else hint
                 yield mark
+        yield from (setting(Setting(name), value) for name, value in entry.sets.items())
         if entry.derive:
             yield from DERIVED[entry.derive](found)
 
@@ -160,7 +173,7 @@ def _compare(sample: Sample, read: Mapping[str, object]) -> None:
     for name in sorted({*sample, *read} - {"line"}):
         wanted, got = sample.get(name), read.get(name)
         if isinstance(wanted, int | float) and isinstance(got, int | float):
-            same = math.isclose(wanted, got) or (math.isnan(wanted) and math.isnan(got))
+            same = math.isclose(wanted, got)
         else:
             same = str(wanted) == str(got)
         if not same:

@@ -32,6 +32,7 @@ class Trainer:
     banners: tuple[str, ...]
     needs_banner: bool = False
     forks: bool = True
+    prefer_guess: bool = False
     step_literals: tuple[str, ...]
     step_pattern: str
     grammar: Callable[[], Grammar]
@@ -73,6 +74,7 @@ def load(path: Path) -> Grammar:
         steps=steps,
         rules=_rules(path),
         patterns={name: phrases.USUAL[name] for name in entry.usual_phrases},
+        date_order=entry.date_order,
     )
 
 
@@ -107,6 +109,7 @@ def _trainer(path: Path) -> Trainer:
         banners=entry.banners,
         needs_banner=entry.needs_banner,
         forks=entry.forks,
+        prefer_guess=entry.prefer_guess,
         step_literals=entry.steps.literals if entry.steps else (),
         step_pattern=building.expanded(entry.steps.pattern) if entry.steps else "",
         grammar=partial(load, path),

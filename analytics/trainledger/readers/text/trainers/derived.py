@@ -1,11 +1,11 @@
-"""Settings that take arithmetic to read from a line. A rule names one of these as `derive`."""
+"""Values that take arithmetic to read from a line. A rule names one of these as `derive`."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
 
 from trainledger.readers.text.grammar import Mark, setting
-from trainledger.records import Setting
+from trainledger.records import Event, Setting
 
 
 def _size_and_layout(sizes: dict[str, int]) -> Iterator[Mark]:
@@ -27,7 +27,14 @@ def _degrees(found: re.Match[str]) -> Iterator[Mark]:
     return _size_and_layout({axis: int(size) for axis, size in pairs})
 
 
+def _evaluation_so_far(found: re.Match[str]) -> Iterator[Mark]:
+    """From the groups `batches` and `each`. A start with a duration is moved back by it."""
+    seconds = int(found["batches"]) * float(found["each"])
+    yield Mark(Event.WORK_START, "evaluation", duration_s=seconds)
+
+
 DERIVED: dict[str, Callable[[re.Match[str]], Iterator[Mark]]] = {
+    "evaluation_so_far": _evaluation_so_far,
     "mesh": _mesh,
     "degrees": _degrees,
 }

@@ -14,12 +14,15 @@ class FieldEntry:
 
     pattern: str
     """Its first group holds the value."""
-    unit: Literal["s", "ms"] | None = None
+    unit: Literal["ms", "s", "h"] | None = None
     """Of a time that is a bare number. Without it, `1:02:03` and `250ms` are read too."""
     unless: str = ""
     """A line that matches this has no such value."""
     abbreviated: bool = False
-    """The number may have thousands commas, or end in B, T, P or E."""
+    """The number may have thousands commas, or end in K, M, B, T, P or E."""
+    plus: tuple[str, ...] = ()
+    minus: tuple[str, ...] = ()
+    """Patterns for further parts of the value. A part that a line lacks counts as 0."""
 
 
 Fields = str | FieldEntry | tuple[str | FieldEntry, ...]
@@ -35,9 +38,11 @@ class StepsEntry:
     offset: int = 0
     """Added to the step, for a trainer whose checkpoints count otherwise than its step lines."""
     total: Fields | None = None
+    """The declared last step."""
     total_offset: int = 0
     """Added to the total: -1 where steps count from 0 and the total is never printed as one."""
     fields: Mapping[str, Fields] = field(default_factory=dict)
+    """With `epoch` (from 1) and `epoch_length`, the step counts within its epoch."""
     sampled: bool = False
     """`duration_s` is the time of the printed step alone, not a mean since the last line."""
     trailing: bool = False
@@ -57,9 +62,11 @@ class RuleEntry:
     """An `Event`. Without one, the line only gives settings."""
     name: str | None = None
     """The `Ending` of an `end`, or what work begins or ends."""
-    hint: Literal["once", "weak", "guessed"] | None = None
+    hint: Literal["once", "weak", "guessed", "in_epochs"] | None = None
     step_offset: int = 0
     """Added to the groups `step` and `last_step`, to number them as the step lines do."""
+    sets: Mapping[str, str] = field(default_factory=dict)
+    """Settings that the line implies without spelling them."""
     derive: str | None = None
     """A function in `derived.py` that works out further settings from the match."""
     samples: tuple[Sample, ...]
@@ -77,6 +84,9 @@ class TrainerEntry:
     """The step lines are too common to tell the trainer by themselves."""
     forks: bool = True
     """The rules also hold for a log that has a banner, and step lines of another shape."""
+    prefer_guess: bool = False
+    """Users print step lines of their own, which are taken if they are stamped and no fewer."""
+    date_order: Literal["dmy", "mdy"] | None = None
     usual_phrases: tuple[str, ...] = ()
     """Keys of `phrases.USUAL`, for events that users print in their own words."""
     include: tuple[str, ...] = ()
