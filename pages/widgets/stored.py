@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from pages.widgets import context, upload
+from pages.widgets import context, settings, upload
 from pages.widgets.evidence import show_lines
 from pages.widgets.options import read_options
 from pages.widgets.review_publishing import offer_purge
@@ -25,9 +25,9 @@ _COUNT = st.column_config.NumberColumn
 
 def show(analysis: Analysis) -> None:
     batches = context.workspace().imports()
-    if not batches:
+    if not batches and not context.workspace().places():
         return
-    names = ["Files", "Imports"]
+    names = ["Files", "Imports", "Settings"]
     if analysis.jobs.height:
         names.insert(1 if analysis.runs else 0, "Jobs")
     tabs = st.tabs(names, key="tab", on_change="rerun", bind="query-params")
@@ -37,6 +37,8 @@ def show(analysis: Analysis) -> None:
             _files(analysis)
         elif opened == "Imports":
             _imports(batches)
+        elif opened == "Settings":
+            settings.show()
         else:
             from pages.widgets.jobs import jobs_overview
 
@@ -134,14 +136,7 @@ def _reread(changes: dict[str, str | None], reach: dict[str, list[Source]]) -> N
     for option, value in changes.items():
         for source in reach[option]:
             by_file.setdefault(source.id, {})[option] = value
-    try:
-        with st.spinner("Reading again…"):
-            context.workspace().reread(by_file)
-    except InputError as error:
-        st.error(plain(error))
-    else:
-        upload.forget_outcome()
-        st.rerun()
+    settings.attempt(lambda: context.workspace().reread(by_file))
 
 
 def _imports(batches: Sequence[Import]) -> None:

@@ -1,6 +1,7 @@
 """The ways into a workspace from the browser: dropped files, a folder, and the demo."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -11,9 +12,10 @@ from pages.widgets.text import plain
 from trainledger import readers
 from trainledger.errors import InputError
 from trainledger.records import ReadOptions
-from trainledger.views import imports
-from trainledger.workspace import Imported
+from trainledger.views import imports, notices
+from trainledger.workspace import Imported, recalling
 from trainledger.workspace.importing import Progress
+from trainledger.workspace.places import in_words
 
 _SHOWN = 5
 
@@ -34,8 +36,12 @@ def drop_zone() -> None:
         ),
     ]
     with st.container(horizontal=True, vertical_alignment="center"):
-        with st.popover("Options for the next files", icon=":material/tune:", type="tertiary"):
-            options = read_options(ReadOptions(), "_next")
+        with st.popover(
+            "Time zone and cluster of the next files", icon=":material/tune:", type="tertiary"
+        ):
+            options = read_options(ReadOptions(), "_next", "The cluster's, else UTC")
+        if chosen := in_words(options):
+            st.caption(plain(f"They will get {chosen}."))
         st.caption("Large logs go faster where they lie: `trainledger import PATH`.")
     if files:
         for file in files:
@@ -79,11 +85,22 @@ def _run(work: Callable[[Progress], Imported]) -> None:
     try:
         imported = work(report)
         refused = imports.refusals(imported, _SHOWN, on_page=True)
-        st.session_state["_imported"] = (imports.sentence(imported), imported.understood, refused)
+        sentence = " ".join([imports.sentence(imported), *_settings_used(imported)])
+        st.session_state["_imported"] = (sentence, imported.understood, refused)
     except InputError as error:
-        st.session_state["_imported"] = (str(error), False, [])
+        st.session_state["_imported"] = (error.for_page(), False, [])
     st.session_state["_upload_turn"] += 1
     st.rerun()
+
+
+def _settings_used(imported: Imported) -> list[str]:
+    files = [file.source for file in imported.files]
+    used = [
+        replace(file, notices=tuple(one for one in file.notices if one.code in recalling.CODES))
+        for file in files
+        if any(one.code in recalling.CODES for one in file.notices)
+    ]
+    return notices.of_files(used, on_page=True, brief=True)
 
 
 def _outcome(outcome: tuple[str, bool, list[str]] | None) -> None:

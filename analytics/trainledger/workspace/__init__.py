@@ -2,7 +2,15 @@
 
 from trainledger.workspace.importing import Imported
 from trainledger.workspace.manifests import Import, StoredSource
-from trainledger.workspace.store import CorrectionRefused, Workspace
+from trainledger.workspace.store import CorrectionRefused, RereadRefused, Workspace
 from trainledger.workspace.uploads import upload_path
 
-__all__ = ["CorrectionRefused", "Import", "Imported", "StoredSource", "Workspace", "upload_path"]
+__all__ = [
+    "CorrectionRefused",
+    "Import",
+    "Imported",
+    "RereadRefused",
+    "StoredSource",
+    "Workspace",
+    "upload_path",
+]

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from trainledger import pipeline
 from trainledger.books import Analysis, Correction
+from trainledger.notices import notice
 from trainledger.pipeline import Booked
 from trainledger.records import Reading
 from trainledger.workspace import fingerprints, ledgers, manifests
@@ -113,7 +114,8 @@ class Bookkeeper:
             except DamagedOriginal as error:
                 holder = next(batch.id for batch in imports if stored in batch.sources)
                 readings.append(unreadable(stored, holder, error))
-                damage += readings[-1].source.warnings
+                (lost,) = readings[-1].source.notices
+                damage.append(f"{stored.path}: {dict(lost.facts)['text']}")
         return readings, damage
 
     def _booked(self, state: State) -> Booked | None:
@@ -138,8 +140,8 @@ class Bookkeeper:
             return None
         self.lost = damage
         found = pipeline.book(readings, state.corrections)
-        warnings = dict.fromkeys((*state.damage, *damage, *found.rest.warnings))
-        found = replace(found, rest=replace(found.rest, warnings=tuple(warnings)))
+        notices = (*(notice("damaged", text=text) for text in state.damage), *found.rest.notices)
+        found = replace(found, rest=replace(found.rest, notices=notices))
         if state.imports and not damage and not any(map(crashed, readings)):
             ledgers.save(self._layout, state.ledger_version, found)
         return found

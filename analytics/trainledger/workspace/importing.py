@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, as_completed, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
+from pathlib import Path
 
 from trainledger import readers
 from trainledger.errors import InputError
@@ -14,10 +16,12 @@ from trainledger.readers import dispatch
 from trainledger.readers.archives import Member
 from trainledger.records import ReadOptions
 from trainledger.units import counted
-from trainledger.workspace import fingerprints, intake, manifests, readings
+from trainledger.workspace import fingerprints, folders, intake, manifests, readings, recalling
 from trainledger.workspace.intake import Taken, Task
+from trainledger.workspace.job_exports import Exports
 from trainledger.workspace.layout import Layout, remove, sync
 from trainledger.workspace.manifests import Import, StoredSource
+from trainledger.workspace.places import Places
 
 Progress = Callable[[int, int], object]
 
@@ -34,10 +38,6 @@ class Imported:
     id: str | None
     """None if the workspace is as it was."""
     files: tuple[Taken, ...]
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return tuple(warning for file in self.files for warning in file.source.warnings)
 
     @property
     def understood(self) -> bool:
@@ -57,18 +57,24 @@ def run(
     members: Sequence[Member],
     options: ReadOptions,
     *,
+    named: Sequence[Path] = (),
     followed: Collection[str] = (),
     keep_unknown: bool = False,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Imported:
-    """Adds `members` to `batch` and stores it. The caller holds the workspace's lock."""
-    known = manifests.in_force(imports)
+    """Adds `members` to `batch` and stores it. The caller holds the workspace's lock.
+
+    `options` are remembered for the folders of the paths that were `named`.
+    """
+    known, places = manifests.in_force(imports), Places(layout, imports)
+    if_new = cache(lambda folder: places.completed(options, folder)[0])
     lookalikes = _Lookalikes(known.values(), options)
     tasks = [
         Task(
             member=member,
             options=options,
+            if_new=if_new(recalling.folder_on_disk(member)),
             candidates=lookalikes.of(member.origin),
             followed=member.origin in followed,
             keep_unknown=keep_unknown,
@@ -76,8 +82,16 @@ def run(
         for member in members
     ]
     taken = _take(layout, tasks, executor, progress or (lambda done, total: None))
-    files = tuple(_identified(layout, tasks, taken, set(known)))
-    changed = {f.stored.id: f.stored for f in files if f.stored and f.status != "unchanged"}
+    taken = folders.placed(layout, imports, tasks, _one_owner_each(layout, tasks, taken))
+    exports = Exports(readings.Records(layout), known.values())
+    taken, followers = recalling.completed(tasks, taken, places, exports)
+    files = tuple(_identified(tasks, taken, set(known)))
+    changed = {one.id: one for one in followers}
+    changed |= {f.stored.id: f.stored for f in files if f.stored and f.status != "unchanged"}
+    if any(file.stored for file in files):
+        with suppress(InputError):  # Damaged annotations, which are reported, stop no import.
+            given = recalling.to_remember(named, options, files, places, exports)
+            places.learn(given, batch.id if changed else None)
     if not changed:
         return Imported(None, files)
     sync(layout.originals)
@@ -146,10 +160,8 @@ def _is_light(tasks: list[Task]) -> bool:
     return len(tasks) < 2 or weight < _WORTH_PROCESSES_BYTES
 
 
-def _identified(
-    layout: Layout, tasks: list[Task], taken: list[Taken], used: set[str]
-) -> Iterator[Taken]:
-    """Gives new files their ids, and sees that only one file changes a stored one."""
+def _one_owner_each(layout: Layout, tasks: list[Task], taken: list[Taken]) -> list[Taken]:
+    """Sees that only one file changes a stored one. The others that would are new files."""
     owners: dict[str, int] = {}
     for index, (task, file) in enumerate(zip(tasks, taken, strict=True)):
         if file.stored and file.status in ("extended", "reread"):
@@ -159,6 +171,7 @@ def _identified(
             )
             if own or file.stored.id not in owners:
                 owners[file.stored.id] = index
+    files = []
     for index, (task, file) in enumerate(zip(tasks, taken, strict=True)):
         if (
             file.stored
@@ -166,11 +179,18 @@ def _identified(
             and owners.get(file.stored.id, index) != index
         ):
             (file,) = intake.take_all(layout, [replace(task, candidates=())])
+        files.append(file)
+    return files
+
+
+def _identified(tasks: list[Task], taken: list[Taken], used: set[str]) -> Iterator[Taken]:
+    """Gives new files their ids."""
+    for task, file in zip(tasks, taken, strict=True):
         origin, key = task.member.origin, file.stored.id if file.stored else ""
         if not key:
             # A path that holds other content than before is another file: both are kept.
             names = (f"{origin}\0{number}" if number else origin for number in count())
-            ids = (readers.source_id(name, task.options) for name in names)
+            ids = (readers.source_id(name, file.source.options) for name in names)
             used.add(key := next(one for one in ids if one not in used))
         stored = replace(file.stored, id=key) if file.stored else None
         namesake = file.status == "added" and any(one.origin == origin for one in task.candidates)

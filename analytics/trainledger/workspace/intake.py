@@ -12,6 +12,7 @@ from typing import BinaryIO, Literal
 
 from trainledger import readers
 from trainledger.errors import InputError
+from trainledger.notices import refusal
 from trainledger.readers import decoding
 from trainledger.readers.archives import Member
 from trainledger.records import ReadOptions, Source
@@ -34,6 +35,9 @@ _GLANCE = 1 << 16
 class Task:
     member: Member
     options: ReadOptions
+    """As the user gave them."""
+    if_new: ReadOptions
+    """With what is remembered for its place, which a stored file does not take."""
     candidates: tuple[StoredSource, ...] = ()
     """The stored files that this one may be, the likeliest first."""
     followed: bool = False
@@ -63,13 +67,11 @@ def _take(layout: Layout, records: Records, task: Task) -> Taken:
     try:
         with _reading(member, notes) as stream:
             head = stream.read(_GLANCE)
-        if not head or (
-            decoding.spelling(head).binary and not readers.detect(member, task.options)
-        ):
-            return Taken("refused", readers.read_member(member, task.options).source)
+        if not head or (decoding.spelling(head).binary and not readers.detect(member, task.if_new)):
+            return Taken("refused", readers.read_member(member, task.if_new).source)
         status, stored = _stored(layout, task, head, notes)
     except InputError as error:
-        named = Source(id="", path=member.path, format=None, warnings=(f"{member.path}: {error}",))
+        named = Source(id="", path=member.path, format=None, notices=(refusal(error),))
         return Taken("refused", named)
     if status in ("added", "extended"):
         said = tuple(f"{stored.path}: {note}" for note in dict.fromkeys(notes))
@@ -122,7 +124,13 @@ def _stored(
 ) -> tuple[Status, StoredSource]:
     member = task.member
     fresh = StoredSource(
-        id="", revision=1, path=member.path, origin=member.origin, options=task.options, segments=()
+        id="",
+        revision=1,
+        path=member.path,
+        origin=member.origin,
+        location=member.location,
+        options=task.if_new,
+        segments=(),
     )
     for known in task.candidates:
         given = {key: value for key, value in vars(task.options).items() if value is not None}

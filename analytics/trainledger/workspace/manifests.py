@@ -33,14 +33,20 @@ class StoredSource:
     """As it was named when first imported."""
     origin: str
     """Tells files apart: the absolute path, or the name under which it was uploaded."""
+    location: str
+    """Where the ledger takes it to lie. A folder that came under several names has one."""
     options: ReadOptions
     segments: tuple[Segment, ...]
     warnings: tuple[str, ...] = ()
     """What went wrong on the way in and does not show in the bytes, such as a cut archive."""
 
     @property
-    def location(self) -> str:
-        return location_of(self.origin)
+    def folder(self) -> str:
+        return self.location.rpartition("/")[0]
+
+    @property
+    def uploaded(self) -> bool:
+        return not self.origin.startswith("/")
 
     @property
     def size(self) -> int:
@@ -82,6 +88,7 @@ def _document(source: StoredSource) -> dict[str, Any]:
         "revision": source.revision,
         "path": source.path,
         "origin": source.origin,
+        "location": source.location,
         "options": {key: value for key, value in vars(source.options).items() if value is not None},
         "segments": [
             {"sha256": part.sha256, "size": part.size, "line_breaks": part.line_breaks}
@@ -143,13 +150,14 @@ def _load(path: Path, modified: float) -> Import:
 
 
 def _source(*, options: Any, segments: Any, warnings: Any, **fields: Any) -> StoredSource:
+    fields.setdefault("location", location_of(str(fields["origin"])))  # Format 1 has none.
     source = StoredSource(
         options=ReadOptions(**options),
         segments=tuple(Segment(**segment) for segment in segments),
         warnings=tuple(warnings),
         **fields,
     )
-    texts = (source.id, source.path, source.origin, *source.warnings)
+    texts = (source.id, source.path, source.origin, source.location, *source.warnings)
     if not (
         all(isinstance(text, str) for text in texts)
         and source.revision > 0

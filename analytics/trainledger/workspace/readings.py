@@ -154,16 +154,16 @@ def crashed(reading: Reading) -> bool:
 
 def unreadable(stored: StoredSource, import_id: str, error: DamagedOriginal) -> Reading:
     """Stands for a damaged file, so that it is named and the rest still opens."""
-    warning = f"{stored.path}, of import {import_id}, is left out of every figure: {error}"
+    text = f"its copy, of import {import_id}, is left out of every figure: {error}"
     source = Source(id=stored.id, path=stored.path, format=None, options=stored.options)
-    return Reading(replace(source, warnings=(warning,)))
+    return Reading(replace(source, notices=(notice("damaged", source_id=stored.id, text=text),)))
 
 
 def _identified(reading: Reading, stored: StoredSource) -> Reading:
-    warnings = (*stored.warnings, *reading.source.warnings)
-    notices = tuple(replace(one, source_id=stored.id) for one in reading.source.notices)
-    source = replace(reading.source, id=stored.id, location=stored.location, warnings=warnings)
-    source = replace(source, notices=notices)
+    said = (one.removeprefix(f"{stored.path}: ") for one in stored.warnings)
+    every = (*(notice("stored_sentence", text=text) for text in said), *reading.source.notices)
+    notices = tuple(replace(one, source_id=stored.id) for one in every)
+    source = replace(reading.source, id=stored.id, location=stored.location, notices=notices)
     return Reading(source, reading.tables)
 
 

@@ -19,13 +19,15 @@ from trainledger.locations import workspace_dir
 from trainledger.notices import Notice
 from trainledger.readers import archives
 from trainledger.readers.archives import Member
-from trainledger.records import Reading, ReadOptions
+from trainledger.records import Reading, ReadOptions, Source
 from trainledger.workspace import annotations, importing, manifests, quoting
 from trainledger.workspace.bookkeeper import Bookkeeper, State
 from trainledger.workspace.importing import Imported, Progress
+from trainledger.workspace.job_exports import Exports
 from trainledger.workspace.layout import Layout, keep_latest, sync
 from trainledger.workspace.manifests import Import, StoredSource
 from trainledger.workspace.originals import FRAME_BYTES, DamagedOriginal
+from trainledger.workspace.places import SETTINGS, Place, Places, checked
 from trainledger.workspace.readings import Records, member
 from trainledger.workspace.uploads import upload_path
 
@@ -38,6 +40,14 @@ class CorrectionRefused(InputError):
     def __init__(self, correction: Correction, reason: Notice) -> None:
         super().__init__(f"The {correction.kind} cannot be applied.")
         self.reason = reason
+
+
+class RereadRefused(InputError):
+    """A file that is understood now would not be. The notices of `source` say why."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(f"{source.path} could not be read that way, so nothing was changed.")
+        self.source = source
 
 
 class Workspace:
@@ -157,6 +167,7 @@ class Workspace:
                     batch,
                     found,
                     options,
+                    named=() if root else [Path(path) for path in given],
                     keep_unknown=keep_unknown,
                     executor=executor,
                     progress=progress,
@@ -181,8 +192,12 @@ class Workspace:
             folder.mkdir()
             yield folder
 
-    def reread(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
-        """Changes fields of `ReadOptions`, by source id, unless a file would then be refused."""
+    def reread(self, changes: Mapping[str, Mapping[str, Any]], *, remember: bool = True) -> None:
+        """Changes fields of `ReadOptions`, by source id, unless a file would then be refused.
+
+        Exports that share a job with a changed one follow it. With `remember`, the next files
+        from the same folders and clusters get the new zone, cluster and date order.
+        """
         with self.changing() as imports:
             records, changed = Records(self.layout), {}
             for old in map(self.source, changes):
@@ -190,11 +205,29 @@ class Workspace:
                 readers.check_options(changed[old].options)
                 now = records.describe(changed[old])
                 if now.format is None and records.describe(old).format is not None:
-                    raise InputError(" ".join((*now.warnings, "Nothing was changed.")))
+                    raise RereadRefused(now)
+            reset = [new for old, new in changed.items() if changes[old.id].keys() & set(SETTINGS)]
+            exports = Exports(records, set(self.sources().values()) - set(changed))
+            for new in reset:
+                changed |= {self.source(o.id): o for o in exports.following(new, clearing=True)}
+            if reset:
+                Places(self.layout, imports).take_from(reset if remember else [])
             for batch in imports:
                 sources = tuple(changed.get(source, source) for source in batch.sources)
                 if sources != batch.sources:
                     manifests.save(self.layout, replace(batch, sources=sources))
+
+    def places(self) -> list[Place]:
+        """The folders and clusters whose new files get remembered settings."""
+        return Places(self.layout, self.imports()).all()
+
+    def remember(self, place: Place) -> None:
+        """Sets what new files from a folder or of a cluster get. Stored files stay as they are."""
+        readers.check_options(place.options)
+        Places(self.layout, self.imports()).save([checked(place)])
+
+    def forget(self, place: Place) -> None:
+        Places(self.layout, self.imports()).forget(place.kind, place.name)
 
     def removed_by(self, import_id: str) -> set[str]:
         """The ids of the files that deleting this import would remove or set back."""

@@ -99,6 +99,7 @@ class Watcher:
                 next((one for one in imports if one.id == self._batch.id), self._batch),
                 [member for _, member in found],
                 self._options,
+                named=self._paths,
                 followed=followed,
                 executor=self._executor,
                 progress=progress,

@@ -28,5 +28,17 @@ WORDINGS: dict[str, Wording] = {
         "is in no run.",
         "Add the job's standard output.",
     ),
+    "settings_remembered": Wording(
+        "read with {settings}, as remembered for {where}.",
+        "To change that, give --timezone, --cluster or --date-order, or see Settings on the "
+        "Runs page.",
+        "Change that under Settings on the Runs page.",
+    ),
+    "settings_of_export": Wording("read with {settings}, like {other}, which has the same jobs."),
+    "settings_passed_on": Wording(
+        "it has jobs that were stored already, so {files:#stored file} took {settings} too. "
+        "Otherwise those jobs would count twice."
+    ),
+    "damaged": Wording("{text}"),
     "synthetic_left_out": Wording("synthetic data is left out of these figures."),
 }
