@@ -147,9 +147,8 @@ def test_a_cut_archive_keeps_its_warning(workspace, logs):
     (direct,) = readers.read_paths([logs / "cut.gz"])
     shutil.rmtree(workspace.path / "cache")
     assert warnings_of(direct.source)
-    assert warnings_of(Workspace(workspace.path).analysis().sources[0]) == warnings_of(
-        direct.source
-    )
+    (stored,) = Workspace(workspace.path).analysis().sources
+    assert sorted(warnings_of(stored)) == sorted(warnings_of(direct.source))
 
 
 def test_a_workspace_inside_the_folder_is_not_imported(logs):

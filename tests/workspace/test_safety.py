@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import bench_kills
+from tests.wording import warnings_of
 from trainledger.errors import InputError
 from trainledger.workspace import Workspace
 
@@ -120,7 +121,7 @@ def test_damaged_corrections_are_named_and_the_runs_open(workspace, logs):
     workspace.import_paths([logs])
     workspace.layout.annotations.write_bytes(b"not a database" * 100)
     assert workspace.analysis().runs
-    assert "annotations.sqlite" in workspace.analysis().warnings[0]
+    assert "annotations.sqlite" in warnings_of(workspace.analysis())[0]
 
 
 def test_a_torn_cache_is_made_again(workspace, logs):

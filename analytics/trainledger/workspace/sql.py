@@ -40,11 +40,11 @@ FROM incidents
 ORDER BY lost_s DESC NULLS LAST
 LIMIT 10""",
     "Restart phases": """\
-SELECT phase, round(sum(seconds) / 60, 1) AS minutes
-FROM entries
+SELECT synthetic, phase, round(sum(seconds) / 60, 1) AS minutes
+FROM entries JOIN runs USING (run_id)
 WHERE account = 'restart_overhead'
-GROUP BY phase
-ORDER BY minutes DESC""",
+GROUP BY ALL
+ORDER BY synthetic, minutes DESC""",
     "Servers by faults": """\
 SELECT cluster, node, count(*) AS faults, max(time) AS latest,
        string_agg(DISTINCT cause, '; ') AS causes
@@ -59,9 +59,9 @@ WHERE NOT warmup
 GROUP BY run_id, runs.name, day
 ORDER BY runs.name, day""",
     "Jobs by how they ended": """\
-SELECT state, count(*) AS jobs, round(sum(nodes * elapsed_s) / 3600) AS node_hours
+SELECT cluster, state, count(*) AS jobs, round(sum(nodes * elapsed_s) / 3600) AS node_hours
 FROM jobs
-GROUP BY state
+GROUP BY ALL
 ORDER BY node_hours DESC NULLS LAST""",
 }
 
