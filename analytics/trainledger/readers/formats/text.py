@@ -3,14 +3,14 @@
 from trainledger.readers.base import Format, Input
 from trainledger.readers.json.document import is_json
 from trainledger.readers.lines import Lines
-from trainledger.readers.text import choosing, files, patterns
+from trainledger.readers.text import choosing, documents, files, patterns
 
 _CERTAIN = 86
 """Below the formats that hold a trainer's lines: MLPerf logs and container exports."""
 
 
 def _score(file: Input) -> int:
-    if not file.sample.strip():
+    if not file.sample.strip() or documents.is_source_or_prose(file.sample, file.chunks):
         return 0
     stepping, announced = choosing.known_in(file.sample.encode())
     if stepping and not is_json(file.sample):
@@ -27,7 +27,7 @@ def _profile_fits(file: Input) -> bool:
 
 FORMAT = Format(
     name="text",
-    title="console output of Megatron, GPT-NeoX, torchtitan, NeMo, OLMo or MaxText",
+    title="console output of Megatron, torchtitan, NeMo, fairseq, nanoGPT and other trainers",
     export="the job's output and error files, such as slurm-JOBID.out",
     score=_score,
     read=files.read,

@@ -1,0 +1,73 @@
+"""Tells source code and prose from logs. Both quote what a trainer prints, and neither is a run.
+
+Many logs open with a listing of their own script, so it takes the whole file to tell.
+"""
+
+import ast
+import re
+import tomllib
+import warnings
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from trainledger.clocks.timestamps import stamp_in
+from trainledger.readers.text import choosing
+from trainledger.readers.text.grammar import TEXT
+from trainledger.readers.text.guess import guess
+
+_LARGEST = 1_000_000
+_PYTHON = re.compile(r"^(?:import \w|from \S+ import |def \w+\(|class \w)", re.MULTILINE)
+_OPENS_MARKDOWN = re.compile(r"\s*(?:#{1,3} \S|---\n|\[!\[|!\[|<(?:!--|div|p|h1|a|img)\b)")
+_HEADING = re.compile(r"^#{2,4} \S.*\n\n", re.MULTILINE)
+_TOML = re.compile(r"^\[\[?[\w.-]+\]\]?\r?\n[\w-]+ = ", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^\.\. [\w-]+::", re.MULTILINE)
+_FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
+_INDENTED = re.compile(r"^(?: {2}|\t|> ).*", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*(?:#|echo |grep ).*", re.MULTILINE)
+_FAILURE = re.compile(r"^(?:Traceback \(|(?:srun|slurmstepd)\S*: |\S*Error: )", re.MULTILINE)
+
+
+def is_source_or_prose(sample: str, chunks: Callable[[], Iterator[bytes]]) -> bool:
+    """Whether the file is Python, TOML, a shell script, Markdown or reStructuredText."""
+    python, toml, script = _PYTHON.search(sample), _TOML.search(sample), sample.startswith("#!")
+    page = _OPENS_MARKDOWN.match(sample) or _HEADING.search(sample) or _DIRECTIVE.search(sample)
+    if not (python or toml or script or page) or (text := _whole_text(chunks)) is None:
+        return False
+    if (python and _parses(ast.parse, text)) or (toml and _parses(tomllib.loads, text)):
+        return True
+    if script:
+        rest = _COMMENT.sub("", text)
+        return not (_has_output(rest) or _FAILURE.search(rest) or guess(_series(rest)))
+    rest, fences = _FENCED.subn("", text)
+    signs = bool(fences) + bool(_OPENS_MARKDOWN.match(text)) + bool(_HEADING.search(rest))
+    is_page = signs >= 2 or bool(_DIRECTIVE.search(rest))
+    return is_page and not _has_output(_INDENTED.sub("", rest))
+
+
+def _whole_text(chunks: Callable[[], Iterator[bytes]]) -> str | None:
+    data = b""
+    for chunk in chunks():
+        data += chunk
+        if len(data) > _LARGEST:
+            return None
+    return data.decode(errors="replace").replace("\r\n", "\n")
+
+
+def _parses(parse: Callable[[str], object], text: str) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            parse(text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return False
+    return True
+
+
+def _has_output(text: str) -> bool:
+    """Whether a known trainer's step is in `text`, or several lines that open with a timestamp."""
+    starts = _series(text).to_frame().select(stamp_in(TEXT.str.head(40)))
+    return bool(choosing.known_in(text.encode())[0]) or starts.to_series().count() >= 3
+
+
+def _series(text: str) -> pl.Series:
+    return pl.Series("text", text.split("\n"), pl.String)
