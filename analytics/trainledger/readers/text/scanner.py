@@ -4,7 +4,7 @@ Most lines are never decoded. Literals pick the lines that can hold a record, an
 only where the trainer is not simply going from one step to the next.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -54,10 +54,18 @@ class Scan:
     """Some stamp has no year."""
 
 
-def scan(chunks: Iterable[bytes], grammar: Grammar, stamps: Stamps) -> Scan:
+def scan(
+    chunks: Iterable[bytes],
+    grammar: Grammar,
+    stamps: Stamps,
+    watch: Callable[[Lines, Scan], None] | None = None,
+) -> Scan:
+    """`watch` is shown each block, and what was found up to its end."""
     scanner = _Scanner(grammar, stamps)
     for lines in blocks(chunks):
         scanner.read(lines)
+        if watch:
+            watch(lines, scanner.found)
     scanner.classify()
     scanner.found.steps = step_counter.joined(scanner.steps, grammar.steps)
     scanner.found.yearless = stamps.met_yearless
