@@ -6,6 +6,10 @@ from trainledger.records import ReadOptions
 BERLIN = ReadOptions(timezone="Europe/Berlin")
 
 
+def codes(analysis):
+    return {notice.code for notice in analysis.notices}
+
+
 def wall(*parts):
     return datetime(*parts, tzinfo=UTC).timestamp()
 
@@ -19,7 +23,7 @@ def test_a_stamp_without_a_zone_takes_its_jobs_then_the_option_then_utc():
     assert one_run(log(options=BERLIN)).start == T0 - 3600
     assumed = booked(log())
     assert assumed.runs[0].start == T0
-    assert "--timezone" in assumed.warnings[0]
+    assert "zone_assumed" in codes(assumed)
 
 
 def test_a_log_through_the_hour_that_comes_twice():
@@ -48,7 +52,7 @@ def test_a_row_and_a_log_a_whole_zone_apart_are_reconciled():
     log = Log("1.out", at=20, job_id="1").launch().steps(30).end()
     analysis = booked(log, export((1, "FAILED", 7200, 7600), clock="local"))
     assert spent(analysis.runs[0]) == {"productive": 300, "startup": 80, "detect": 20}
-    assert "zone offset" in analysis.warnings[0]
+    assert "moved_to_logs" in codes(analysis)
 
 
 def test_a_console_log_takes_its_zone_from_the_same_steps_in_epoch_time():

@@ -6,6 +6,7 @@ import pytest
 
 from tests.ledger.building import spent
 from trainledger.pipeline import analyze_paths
+from trainledger.views.notices import of_analysis
 
 HOUR = 3600
 
@@ -49,7 +50,7 @@ def booked(tmp_path):
             (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
         analysis = analyze_paths([tmp_path])
         (run,) = analysis.runs
-        return run, " ".join(analysis.warnings)
+        return run, " ".join(of_analysis(analysis))
 
     return book
 

@@ -1,153 +1,120 @@
-"""Moves sources of one job that disagree by a whole zone offset."""
+"""Moves the files and scheduler rows of one job that disagree by a whole zone offset."""
 
-from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import polars as pl
 
 from trainledger.clocks import zones
-from trainledger.clocks.host_clock import Doubts, move_hosts_lines
-from trainledger.clocks.stamped import (
-    Stamped,
-    job_times,
-    named,
-)
+from trainledger.clocks.exports import Row
+from trainledger.clocks.file_times import FileTimes
+from trainledger.clocks.jobs import Job
+from trainledger.clocks.zones import SKEW_S
 from trainledger.records import Event
-from trainledger.units import HOUR
+from trainledger.units import HOUR, MINUTE
 
 _OPENINGS = [Event.WRAPPER_START, Event.LAUNCH]
+_START_UP_S = 13 * MINUTE
 
 
-def reconcile(files: Sequence[Stamped], notes: list[str]) -> Doubts:
-    logs = defaultdict(list)
-    for file in files:
-        if file.job and file.trains and file.extent():
-            logs[file.job].append(file)
-    _reconcile_within_jobs(logs, notes)
-    doubts = move_hosts_lines(files, notes)
-    _reconcile_with_scheduler(files, logs, notes)
-    return doubts
-
-
-def _reconcile_within_jobs(logs: Mapping[str, list[Stamped]], notes: list[str]) -> None:
+def reconcile_files(job: Job) -> None:
     """Moves a file, such as standard error, that is a whole zone off its job's fullest log."""
-    moved = defaultdict(list)
-    for files in logs.values():
-        lead = max(files, key=lambda file: file.reading["steps"].height)
-        for file in files:
-            unsure = file is not lead and file.zoneless and not file.reading.source.zone
-            if unsure and file.cluster == lead.cluster and (offset := _file_ahead_by(file, lead)):
-                file.shift += offset
-                file.localise()
-                moved[offset].append(file)
-    notes += [
-        f"{named(group)}: moved by {zones.offset_name(-offset)}, a whole zone offset, to agree "
-        "with the other output of its job."
-        for offset, group in moved.items()
-    ]
+    for file in job.files:
+        unsure = file is not job.lead and file.zoneless and not file.source.zone
+        if unsure and (offset := _file_ahead_by(file, job.lead)):
+            _move(file, offset, "moved_to_job")
 
 
-def _file_ahead_by(file: Stamped, lead: Stamped) -> float | None:
+def _move(file: FileTimes, ahead_s: float, code: str) -> None:
+    file.set_clock(file.wall_clock.ahead_by(ahead_s))
+    file.note(code, offset=zones.offset_name(-ahead_s))
+
+
+def _file_ahead_by(file: FileTimes, lead: FileTimes) -> float | None:
     """A late ending alone proves nothing: hangs and time limits last whole hours too."""
-    (first, last), (began, ended) = file.extent() or (0, 0), lead.extent() or (0, 0)
+    own, other = file.extent(), lead.extent()
+    if not (own and other):
+        return None
+    (first, last), (began, ended) = own, other
     ours, theirs = file.reading["steps"]["step"], lead.reading["steps"]["step"]
-    offset = zones.whole_offset(first - began, 120, 120)
+    offset = zones.whole_offset(first - began, SKEW_S, SKEW_S)
     if ours.len():
         twins = offset and (ours[0], ours[-1]) == (theirs[0], theirs[-1])
-        return offset if twins and abs(last - ended - (offset or 0)) <= 120 else None
-    if offset and ended - began > 600 and -120 <= last - offset - ended <= HOUR:
+        return offset if twins and abs(last - ended - (offset or 0)) <= SKEW_S else None
+    if offset and ended - began > 10 * MINUTE and -SKEW_S <= last - offset - ended <= HOUR:
         return offset
-    if last < ended - 600 and (file.reading["events"]["kind"] == Event.END).any():
-        launches = (lead.reading["events"]["kind"] == Event.TRAIN_START).sum()
-        if last < began - 120 or launches == 1:
-            return zones.whole_offset(last - ended, 120, 780)
+    ends_early = last < ended - 10 * MINUTE and file.lines_of(Event.END).size
+    if ends_early and (last < began - SKEW_S or lead.lines_of(Event.TRAIN_START).size == 1):
+        return zones.whole_offset(last - ended, SKEW_S, _START_UP_S)
     return None
 
 
-def _reconcile_with_scheduler(
-    files: Sequence[Stamped], logs: Mapping[str, list[Stamped]], notes: list[str]
-) -> None:
-    """Moves whichever of a job's row and its logs is less sure of its zone."""
-    for export in files:
-        if not logs or not export.reading["jobs"].height:
-            continue
-        wanted = export.reading["jobs"].filter(pl.col("job_id").is_in(list(logs)))
-        rows = defaultdict(list)
-        for job, start, end in job_times(wanted, export).select("job_id", "start", "end").rows():
-            if start is not None:
-                rows[job].append((start, end))
-        ahead = {job: _log_ahead_by(logs[job], spans) for job, spans in rows.items()}
-        offsets = [offset for offset in ahead.values() if offset]
-        if not offsets:
-            continue
-        moved = [file for job, offset in ahead.items() if offset for file in logs[job]]
-        sure = all(not (file.zoneless and file.guessed) for file in moved)
-        if sure and export.zoneless and len(offsets) >= len(ahead) / 2:
-            offset = sorted(offsets)[len(offsets) // 2]
-            system = [
-                f for f in files if f.guessed and not f.trains and f.cluster == export.cluster
-            ]
-            moved = [export, *(f for f in system if not f.reading["jobs"].height)]
-            for file in moved:
-                file.shift = -offset
-            other = "its jobs' logs"
-        else:
-            moved = [file for file in moved if file.zoneless]
-            for file in moved:
-                file.shift += ahead[file.job] or 0.0
-            if len(offsets) == len(ahead) and len(set(offsets)) == 1:
-                moved += _move_neighbours(moved, files, ahead, offsets[0])
-            other = "the scheduler's rows"
-        for file in moved:
-            file.localise()
-        if moved:
-            notes.append(
-                f"{named(moved)}: moved by {zones.offset_name(-moved[0].shift)}, a whole zone "
-                f"offset, to agree with {other}. If that is wrong, give --timezone."
-            )
+def read_rows_in_jobs_zone(job: Job, rows: Sequence[Row]) -> None:
+    """A row without a zone takes the one that its job's files state or show."""
+    for row in rows:
+        export = row.export
+        if export.is_open(row.position):
+            own = job.stated_zone or export.given.is_assumed
+            export.set_clock(row.position, job.host_clock if own else export.given)
+            if own and not job.host_clock.is_assumed and export.given.is_assumed:
+                export.file.note("zone_from_jobs")
+    job.spans = [row.span() for row in rows]
 
 
-def _move_neighbours(
-    moved: Sequence[Stamped], files: Sequence[Stamped], listed: Container[object], offset: float
-) -> list[Stamped]:
-    """Logs in the same folder keep the same clock, though the export leaves their jobs out."""
-    folders = {PurePath(file.reading.source.path).parent for file in moved}
-    beside = [
-        file
-        for file in files
-        if file.trains
-        and file.guessed
-        and not file.shift
-        and file.job not in listed
-        and PurePath(file.reading.source.path).parent in folders
-    ]
-    for file in beside:
-        file.shift = offset
-    return beside
+def reconcile_rows(series: Sequence[Job], rows: Mapping[Job, Sequence[Row]]) -> None:
+    """Moves whichever of a job's rows and its logs is less sure of its zone."""
+    moved: list[float] = []
+    for job in (job for job in series if job in rows):
+        ahead_s, own = _log_ahead_by(job), rows[job]
+        if ahead_s and _is_surer(job, own):
+            for row in own:
+                row.export.set_clock(row.position, row.clock.ahead_by(-ahead_s))
+                row.export.file.note("moved_to_logs", offset=zones.offset_name(ahead_s))
+            ahead_s = None
+        _move_logs(job, ahead_s)
+        moved.append(ahead_s or 0.0)
+        job.row_clock = next((row.clock for row in own if row.is_local), None)
+    if len(set(moved)) == 1:  # The jobs that the export leaves out keep the same clock.
+        for job in series:
+            if job not in rows and not job.stated_zone:
+                _move_logs(job, moved[0])
 
 
-def _log_ahead_by(
-    files: Sequence[Stamped], rows: Sequence[tuple[float, float | None]]
-) -> float | None:
-    extents = [extent for file in files if (extent := file.extent())]
-    first, last = min(start for start, _ in extents), max(end for _, end in extents)
+def _move_logs(job: Job, ahead_s: float | None) -> None:
+    for file in job.files:
+        if ahead_s and file.zoneless:
+            _move(file, ahead_s, "moved_to_rows")
+
+
+def _is_surer(job: Job, rows: Sequence[Row]) -> bool:
+    """Whether its logs know their zone better than its rows do."""
+    if not all(row.is_local for row in rows):
+        return False
+    if job.stated_zone or not job.lead.zoneless:
+        return True
+    return job.log_clock.zone is not None and all(row.export.lacks_zone for row in rows)
+
+
+def _log_ahead_by(job: Job) -> float | None:
+    first, last = job.extent() or (0.0, 0.0)
 
     def fits(offset: float) -> bool:
         return all(
-            any(start - 120 <= time - offset <= (end or np.inf) + 300 for start, end in rows)
+            any(
+                start - SKEW_S <= time - offset <= (end or np.inf) + 5 * MINUTE
+                for start, end in job.spans
+            )
             for time in (first, last)
         )
 
+    starts, ends = zip(*job.spans, strict=True)
     if not fits(0.0):
-        offsets = [zones.whole_offset(first - start, 120, 780) for start, _ in rows]
-        offsets += [zones.whole_offset(last - end, 300, 120) for _, end in rows if end]
-    elif any(abs(first - start) < 1800 for start, _ in rows):
+        offsets = [zones.whole_offset(first - start, SKEW_S, _START_UP_S) for start in starts]
+        offsets += [zones.whole_offset(last - end, 5 * MINUTE, SKEW_S) for end in ends if end]
+    elif any(abs(first - start) < 30 * MINUTE for start in starts):
         return None
-    elif any(file.reading["events"]["kind"].is_in(_OPENINGS).any() for file in files):
+    elif any(file.reading["events"]["kind"].is_in(_OPENINGS).any() for file in job.files):
         # A long or unfinished job spans its log in either zone, so only the launch can tell.
-        offsets = [zones.whole_offset(first - start, 5, 120) for start, _ in rows]
+        offsets = [zones.whole_offset(first - start, 5, SKEW_S) for start in starts]
     else:
         return None
     return next((offset for offset in offsets if offset and fits(offset)), None)

@@ -1,134 +1,126 @@
 """Puts every source on one clock: finds each one's year and zone, and reconciles them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from trainledger.clocks import zones
-from trainledger.clocks.host_clock import Doubts, fit_trainers_to_scripts
-from trainledger.clocks.reconciling import reconcile
-from trainledger.clocks.stamped import (
-    LOCAL,
-    YEARLESS,
-    Stamped,
-    named,
-    rewritten,
-    stamped,
-)
+from trainledger.clocks import dating, host_clock, reconciling, summer_time, system_logs, zones
+from trainledger.clocks.exports import Export, match_repeated_rows, rows_of_jobs, settle_other_rows
+from trainledger.clocks.file_times import FileTimes, settled_tables, times_in
+from trainledger.clocks.host_clock import Doubts
+from trainledger.clocks.jobs import Job, find_jobs, find_series, times_apart
+from trainledger.clocks.zones import WallClock
+from trainledger.notices import Notice
 from trainledger.records import Clock, Reading
-from trainledger.units import HOUR
 
 
-def settle_clocks(readings: Sequence[Reading]) -> tuple[list[Reading], list[str], Doubts]:
-    """The readings with their times in UTC, notes on what had to be assumed, and what is in doubt.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Settled:
+    """The fields mean what they do in `Logs`."""
 
-    `clock` stays `RELATIVE` where there is no date, and `YEARLESS` where no file gives a year.
+    readings: tuple[Reading, ...]
+    doubts: Doubts
+    leaps: Mapping[str, Sequence[tuple[float, float]]]
+    host_clocks: Mapping[str, WallClock]
+    guessed_lines: pl.DataFrame
+    notices: tuple[Notice, ...]
+
+
+def settle_clocks(readings: Sequence[Reading]) -> Settled:
+    """The readings with their times in UTC, and what had to be assumed.
+
+    `clock` stays `RELATIVE` where there is no date, and `YEARLESS` where no year is known.
     """
-    files, notes = [stamped(reading) for reading in readings], list[str]()
-    _find_years(files, notes)
-    fit_trainers_to_scripts(files, notes)
-    _zones_from_shared_steps(files, notes)
-    _zones_from_neighbours(files)
+    files = [times_in(reading) for reading in readings]
+    zoneless = {file for file in files if file.zoneless}
     for file in files:
-        file.localise()
-    doubts = reconcile(files, notes)
-    if assumed := [f for f in files if f.zoneless and f.zone is None and not f.shift]:
-        notes.append(
-            f"{named(assumed)}: times without a zone are read as UTC. "
-            "If they are local times, give --timezone."
-        )
-    return [rewritten(file) for file in files], notes, doubts
+        dating.date_by_own_lines(file)
+    outputs = [file for file in files if file.is_job_output]
+    others = [file for file in files if not file.is_job_output]
+    exports = [Export(file) for file in files if file.reading["jobs"].height]
+    jobs = find_jobs(outputs)
+    doubts = _settle_jobs(jobs, exports)
+    system_logs.guess_clocks(others, exports, jobs)
+    leaps = {f.source.id: hours for f in outputs if (hours := list(summer_time.skipped_hours(f)))}
+    rows = {export.file: {"jobs": export.settled()} for export in exports}
+
+    def settled(file: FileTimes) -> Reading:
+        tables = settled_tables(file) if file in zoneless else dict(file.reading.tables)
+        return Reading(file.source, tables | rows.get(file, {}))
+
+    return Settled(
+        readings=tuple(map(settled, files)),
+        doubts=doubts,
+        leaps=leaps,
+        host_clocks={f.source.id: clock for j in jobs for clock in [j.host_clock] for f in j.files},
+        guessed_lines=system_logs.lines_as_written(f.reading for f in others if f in zoneless),
+        notices=tuple(notice for file in files for notice in file.notices.values()),
+    )
 
 
-def _find_years(files: Sequence[Stamped], notes: list[str]) -> None:
-    """From the nearest dated line of the file, else its job's files, else any of its cluster."""
-    lacking = [file for file in files if (file.clock == YEARLESS).any()]
-    if not lacking:
-        return
-    known: dict[object, list[float]] = defaultdict(list)
-    for file in files:
-        if (dated := file.dated()).size:
-            for key in (file.cluster, (file.cluster, file.job)):
-                known[key] += [dated.min(), dated.max()]
-        if (starts := file.reading["jobs"]["start"].drop_nulls()).len():
-            known[file.cluster] += starts.gather_every(starts.len() // 50 + 1).to_list()
-    unknown = []
-    for file in lacking:
-        rows = np.flatnonzero(file.clock == YEARLESS)
-        rows = rows[np.argsort(file.line[rows], kind="stable")]
-        if (dated_rows := np.flatnonzero(file.clock <= LOCAL)).size:
-            dated_rows = dated_rows[np.argsort(file.line[dated_rows], kind="stable")]
-            before = np.maximum(np.searchsorted(file.line[dated_rows], file.line[rows]) - 1, 0)
-            file.time[rows] = zones.beside(file.time[rows], file.time[dated_rows[before]])
-        else:
-            times = (file.job and known.get((file.cluster, file.job))) or known[file.cluster]
-            file.time[rows] = zones.near(file.time[rows], np.sort(np.array(times, dtype=float)))
-            if not times:
-                unknown.append(file)
-                continue
-        file.clock[rows] = LOCAL
-    if unknown:
-        notes.append(f"{named(unknown)}: no stamp has a year, so durations are known, dates not.")
+def _settle_jobs(jobs: Sequence[Job], exports: Sequence[Export]) -> Doubts:
+    match_repeated_rows(exports)
+    rows, doubts = rows_of_jobs(jobs, exports), Doubts()
+    for series in find_series(jobs):
+        dating.date_series(series, rows)
+        for job in series:
+            _find_zone(job)
+        _share_zone(series)
+        summer_time.undo_step_back(series)
+        for job in series:
+            reconciling.reconcile_files(job)
+            reconciling.read_rows_in_jobs_zone(job, rows.get(job, ()))
+        doubts |= host_clock.move_hosts_lines(series)
+        reconciling.reconcile_rows(series, rows)
+    for file in (file for job in jobs for file in job.files):
+        if file.zoneless and file.wall_clock.is_assumed and not file.yearless:
+            file.note("zone_assumed")
+    logged = defaultdict(list)
+    for row in (row for own in rows.values() for row in own):
+        logged[row.export].append(row)
+    for export in exports:
+        settle_other_rows(export, logged[export], [job for job in jobs if job not in rows])
+    return doubts
 
 
-def _zones_from_shared_steps(files: Sequence[Stamped], notes: list[str]) -> None:
-    """Finds the zone of a console log from a file in epoch time that has the same steps."""
+def _find_zone(job: Job) -> None:
+    """The zone that the job's files state, else the option, else what its exact steps show."""
+    for file in job.files:
+        zone = file.source.zone or job.stated_zone or file.source.options.timezone
+        file.set_clock(WallClock(zone))
+    host_clock.fit_trainer_to_script(job)
+    lacking = [file for file in job.files if file.zoneless and file.wall_clock.is_assumed]
+    if lacking and (zone := _zone_of_shared_steps(job, lacking)):
+        for file in lacking:
+            file.set_clock(WallClock(zone))
+            if zone != "UTC":
+                file.note("zone_from_steps", zone=zone)
 
-    def stepping(clock: Clock) -> list[Stamped]:
-        return [f for f in files if f.reading["steps"]["clock"].first() == clock]
 
-    exact = stepping(Clock.UTC)
-    if not exact:
-        return
-    spans = np.array([f.reading["steps"]["time"].to_numpy()[[0, -1]] for f in exact])
-    found = defaultdict(list)
-    for file in stepping(Clock.LOCAL):
-        if file.zone or file.reading.source.options.timezone:
+def _zone_of_shared_steps(job: Job, lacking: Sequence[FileTimes]) -> str | None:
+    """The zone in which a console log has its steps when a file in epoch time has them."""
+    exact = [file for file in job.files if file.reading["steps"]["clock"].first() == Clock.UTC]
+    local = [file for file in lacking if file.reading["steps"].height and file not in exact]
+    for apart in (times_apart(file, other, by_losses=False) for file in local for other in exact):
+        if apart.size < 3:
             continue
-        first, last = file.reading["steps"]["time"].to_numpy()[[0, -1]]
-        close = (spans[:, 0] < last + 15 * HOUR) & (spans[:, 1] > first - 15 * HOUR)
-        for index in np.flatnonzero(close)[:50]:
-            if offset := _offset_of_steps(file.reading["steps"], exact[index].reading["steps"]):
-                file.zone = zones.offset_name(offset)
-                found[file.zone].append(file)
-                break
-    notes += [
-        f"{named(group)}: read in the zone {zone}, which makes its steps agree with another file."
-        for zone, group in found.items()
-    ]
+        if (np.abs(apart) < 60).mean() > 0.2:
+            return "UTC"
+        if offset := zones.whole_offset(float(np.median(apart)), 20, 20):
+            return zones.offset_name(offset)
+    return None
 
 
-def _offset_of_steps(local: pl.DataFrame, exact: pl.DataFrame) -> float | None:
-    columns = ["step", "time", "loss"]
-    both = local.select(columns).join(exact.select(columns).head(200), on="step")
-    both = both.filter(pl.col("loss").is_close(pl.col("loss_right"), rel_tol=1e-3).fill_null(True))
-    apart = (both["time"] - both["time_right"]).drop_nulls().to_numpy()
-    if apart.size < 3 or (np.abs(apart) < 60).mean() > 0.2:
-        return None
-    return zones.whole_offset(float(np.median(apart)), 20, 20)
-
-
-def _zones_from_neighbours(files: Sequence[Stamped]) -> None:
-    """Its job's zone, else the option, else the only one in its folder or, for a file that is
-    no trainer's, in its cluster."""
-
-    def keys(file: Stamped) -> tuple[object, object, object]:
-        folder = PurePath(file.reading.source.path).parent
-        return (file.cluster, file.job or file), (file.cluster, folder), file.cluster
-
-    stated: dict[object, set[str]] = defaultdict(set)
-    for file in files:
-        if file.zone:
-            for key in keys(file):
-                stated[key].add(file.zone)
-    for file in files:
-        if file.zone or not file.zoneless:
-            continue
-        job, folder, cluster = (stated.get(key, set()) for key in keys(file))
-        around = folder or (set() if file.trains else cluster)
-        file.zone = min(job, default=file.reading.source.options.timezone)
-        if file.zone is None:
-            file.zone, file.guessed = min(around) if len(around) == 1 else None, True
+def _share_zone(series: Sequence[Job]) -> None:
+    """A trainer keeps its zone when it resumes, whether or not each job's script prints it."""
+    stamped = [job for job in series if job.lead.zoneless]
+    known = [at for at, job in enumerate(stamped) if not job.log_clock.is_assumed]
+    for at, job in enumerate(stamped if known else ()):
+        if job.log_clock.is_assumed:
+            clock = stamped[min(known, key=lambda other: abs(other - at))].log_clock
+            for file in (f for f in job.files if f.zoneless and f.wall_clock.is_assumed):
+                file.set_clock(clock)
+                file.note("zone_from_resume", zone=clock.zone)

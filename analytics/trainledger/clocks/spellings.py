@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from trainledger.clocks.date_order import DateOrder, read_date
 from trainledger.records import PLACEHOLDER_YEAR, Clock
 
 # How month names begin in English, German, French, Spanish, Italian, Portuguese, Dutch, the
@@ -102,9 +103,9 @@ class Hour:
 
 
 @lru_cache(maxsize=65536)
-def read_hour(text: str, day_first: bool) -> Hour | None:
+def read_hour(text: str, order: DateOrder) -> Hour | None:
     """Reads a match of `STAMP` whose `WITHIN_HOUR` is replaced by `@`; None if there is no such
-    date. `day_first` settles dates such as 03/04/2026."""
+    date. `order` settles dates such as 03/04/2026."""
     parts = _PARTS.fullmatch(text)
     if not parts:
         return None
@@ -113,7 +114,7 @@ def read_hour(text: str, day_first: bool) -> Hour | None:
     words = re.findall(r"[^\W\d_]{3,}", date.lower())
     named = next((m for word in words if (m := _MONTHS.get(word[:3], _MONTHS.get(word[:4])))), None)
     try:
-        year, month, day = _read_date(date, named, day_first)
+        year, month, day = _read_date(date, named, order)
         year = year or int(late_year or 0)
         moment = datetime(year or PLACEHOLDER_YEAR, month, day, hour, tzinfo=UTC)
     except ValueError:
@@ -123,7 +124,7 @@ def read_hour(text: str, day_first: bool) -> Hour | None:
     return _place(moment, zone.strip(" ("), spelt_month=bool(named) or not date.isascii())
 
 
-def _read_date(text: str, month: int | None, day_first: bool) -> tuple[int, int, int]:
+def _read_date(text: str, month: int | None, order: DateOrder) -> tuple[int, int, int]:
     """Year (0 if absent), month and day."""
     digits = re.findall("[0-9]+", text)
     numbers = [int(each) for each in digits]
@@ -136,11 +137,10 @@ def _read_date(text: str, month: int | None, day_first: bool) -> tuple[int, int,
         return 0, *divmod(numbers[0], 100)
     if len(numbers) == 2:
         return 0, numbers[0], numbers[1]
-    first, second, last = numbers
-    if len(digits[2]) == 2 and "-" in text:
-        return 2000 + first, second, last
-    year = last if len(digits[2]) == 4 else 2000 + last
-    return (year, second, first) if day_first or "." in text else (year, first, second)
+    day_first = "." in text and order == "mdy"
+    if not (date := read_date(text, "dmy" if day_first else order)):
+        raise ValueError(text)
+    return date.year, date.month, date.day
 
 
 def _place(wall: datetime, zone: str, *, spelt_month: bool) -> Hour:

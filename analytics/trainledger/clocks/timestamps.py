@@ -2,17 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainledger.clocks.spellings import STAMP, WITHIN_HOUR, Hour, read_hour
+from trainledger.clocks.date_order import DateOrder, first_ambiguous, numeric_date_in, order_of
+from trainledger.clocks.spellings import STAMP, WITHIN_HOUR, read_hour
 from trainledger.records import CLOCK, Clock
 from trainledger.units import DAY, HOUR
 
-DateOrder = Literal["dmy", "mdy"]
+__all__ = ["CODES", "NO_CLOCK", "DateOrder", "Stamps", "Times", "bare_stamp_in", "stamp_in"]
+
 CODES = {clock: code for code, clock in enumerate(Clock)}
 NO_CLOCK = -1
 
@@ -52,8 +53,8 @@ class Stamps:
         """The first local zone that a stamp stated."""
         self.unclear_zone: str | None = None
         self._hours: dict[str | None, tuple[float, int, bool]] = {None: (np.nan, NO_CLOCK, False)}
-        self._open_dates: list[tuple[str, float, float]] = []
-        self._proven: set[DateOrder] = set()
+        self._numeric_dates: dict[str, str] = {}
+        """By hour, where its date is three numbers whose order is in question."""
         self._sure_time: float | None = None
 
     def read(self, lines: pl.Series) -> pl.DataFrame:
@@ -88,23 +89,17 @@ class Stamps:
         return Times(time=time, clock=clock.astype(np.int8), spelt_month=spelt.astype(np.bool_))
 
     def _learn(self, key: str) -> tuple[float, int, bool]:
-        month_first, day_first = read_hour(key, False), read_hour(key, True)
-        self._weigh(key, month_first, day_first)
-        hour = (day_first or month_first) if self.date_order == "dmy" else month_first or day_first
+        orders: tuple[DateOrder, ...] = (self.date_order or "mdy", "mdy", "dmy", "ymd")
+        hour = next(filter(None, (read_hour(key, order) for order in orders)), None)
         if hour is None:
             return self._hours[None]
+        if date := numeric_date_in(key):
+            self._numeric_dates[key] = date
+        elif hour.clock != Clock.YEARLESS:
+            self._sure_time = hour.time
         self.zone = self.zone or hour.zone
         self.unclear_zone = self.unclear_zone or hour.unclear_zone
         return hour.time, CODES[hour.clock], hour.spelt_month
-
-    def _weigh(self, key: str, month_first: Hour | None, day_first: Hour | None) -> None:
-        if month_first and day_first:
-            if month_first.time != day_first.time:
-                self._open_dates.append((key.split()[0], month_first.time, day_first.time))
-            elif month_first.clock != Clock.YEARLESS:
-                self._sure_time = month_first.time
-        elif month_first or day_first:
-            self._proven.add("mdy" if month_first else "dmy")
 
     @property
     def met_yearless(self) -> bool:
@@ -112,22 +107,29 @@ class Stamps:
 
     @property
     def open_date(self) -> str | None:
-        """A date such as 03/04/2026 that was read month first, for want of a `date_order`."""
-        return self._open_dates[0][0] if self._open_dates and not self.date_order else None
+        """A date such as 03/04/2026 that may have been misread. `evident_order` says how to
+        read the file again."""
+        dates = list(dict.fromkeys(self._numeric_dates.values()))
+        if (order := order_of(dates, self.date_order)) is None:
+            return first_ambiguous(dates)
+        hours = ((key, read_hour(key, order)) for key in self._numeric_dates)
+        misread = (key for key, hour in hours if hour and hour.time != self._hours[key][0])
+        return next((self._numeric_dates[key] for key in misread), None)
 
     def evident_order(self) -> DateOrder | None:
-        """The order that the file proves: by a day above 12, or by dates that are spelt clearly."""
-        if len(self._proven) == 1:
-            return next(iter(self._proven))
-        readings = np.array([times for _, *times in self._open_dates]).reshape(-1, 2)
+        """The order that its dates prove; else that its midnights or its clear dates do."""
+        dates = list(dict.fromkeys(self._numeric_dates.values()))
+        if order := order_of(dates, self.date_order):
+            return order
+        pairs = ((read_hour(key, "mdy"), read_hour(key, "dmy")) for key in self._numeric_dates)
+        readings = np.array([(a.time, b.time) for a, b in pairs if a and b]).reshape(-1, 2)
         # A log that runs through midnight goes on an hour later, and not a month.
         hours_in_a_row = (np.diff(np.sort(readings, axis=0), axis=0) == HOUR).sum(axis=0)
         if hours_in_a_row[0] != hours_in_a_row[1]:
             return "mdy" if hours_in_a_row[0] > hours_in_a_row[1] else "dmy"
-        if self._sure_time is None or not self._open_dates:
-            return None
-        apart = np.abs(readings - self._sure_time)
-        month_first, day_first = apart.min(axis=0)
+        alike = readings[:, 0] == readings[:, 1]
+        sure_time = self._sure_time or readings[alike, 0].max(initial=-np.inf)
+        month_first, day_first = np.abs(readings[~alike] - sure_time).min(axis=0, initial=np.inf)
         if min(month_first, day_first) > 7 * DAY:
             return None
         return "mdy" if month_first <= day_first else "dmy"
@@ -171,38 +173,3 @@ def bare_stamp_in(text: pl.Expr) -> pl.Expr:
     """The epoch time or uptime that a line starts with."""
     number = text.str.extract(_BARE, 0).str.extract(r"([0-9.]+)[^0-9.]?$")
     return number.cast(pl.Float64).alias("bare")
-
-
-def with_years(frame: pl.DataFrame, known: pl.DataFrame | None = None) -> pl.DataFrame:
-    """Gives each `YEARLESS` row the year that puts it closest to the nearest dated row of `known`.
-
-    Both need `line`, `time` and `clock`. Without a dated row nothing changes.
-    """
-    yearless = (frame["clock"] == Clock.YEARLESS).fill_null(False).to_numpy()
-    if not yearless.any():
-        return frame
-    dated = (frame if known is None else known).filter(
-        pl.col("clock").is_in([Clock.UTC.value, Clock.LOCAL.value])
-    )
-    if dated.is_empty():
-        return frame
-    dated = dated.select("line", "time").sort("line")
-    lines = dated["line"].to_numpy().astype(np.int64)
-    nearest = np.searchsorted((lines[1:] + lines[:-1]) / 2, frame["line"].to_numpy()[yearless])
-    time = frame["time"].to_numpy().copy()
-    time[yearless] = _in_nearest_year(time[yearless], dated["time"].to_numpy()[nearest])
-    return frame.with_columns(
-        pl.Series("time", time, nan_to_null=True),
-        pl.when(pl.Series(yearless))
-        .then(pl.lit(Clock.LOCAL, CLOCK))
-        .otherwise("clock")
-        .alias("clock"),
-    )
-
-
-def _in_nearest_year(time: NDArray[np.float64], near: NDArray[np.float64]) -> NDArray[np.float64]:
-    month = time.astype(np.int64).astype("datetime64[s]").astype("datetime64[M]")
-    within_month = time - month.astype("datetime64[s]").astype(np.int64)
-    years_on = np.round((near - time) / (365.2425 * DAY)).astype(np.int64)
-    moved = month + (12 * years_on).astype("timedelta64[M]")
-    return np.asarray(moved.astype("datetime64[s]").astype(np.int64) + within_month)

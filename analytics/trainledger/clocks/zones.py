@@ -1,6 +1,6 @@
 """Wall-clock readings to instants, a column at a time."""
 
-import calendar
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from trainledger.records import PLACEHOLDER_YEAR
 from trainledger.units import DAY, HOUR
 
 Floats = NDArray[np.float64]
@@ -16,9 +15,12 @@ Floats = NDArray[np.float64]
 QUARTER = 900.0
 """Every zone's offset, and every change of it, falls on a quarter of an hour."""
 
+FURTHEST_S = 15 * HOUR
+"""No zone is this far from UTC."""
+SKEW_S = 120.0
+"""How far the clocks of two machines in one zone may differ."""
+
 _LAST_INSTANT = 253_370_000_000.0
-_HALF_YEAR = 183 * DAY
-_PLACEHOLDER_START = calendar.timegm((PLACEHOLDER_YEAR, 1, 1, 0, 0, 0))
 
 
 def offset_name(seconds: float) -> str:
@@ -62,49 +64,46 @@ def readings_of(wall: Floats, zone: str) -> tuple[Floats, Floats]:
     return earlier, np.maximum(earlier, wall - offsets[index, 1])
 
 
-def localise(wall: Floats, order: NDArray[np.int64], zone: str) -> Floats:
-    """In the hour that comes twice, a reading is the later one once the log has stepped back."""
-    earlier, later = readings_of(wall, zone)
-    twice = np.flatnonzero(later > earlier)
-    if not twice.size:
-        return earlier
-    times, twice = earlier.copy(), twice[np.argsort(order[twice], kind="stable")]
-    for night in np.unique(wall[twice] // DAY):
-        rows = twice[wall[twice] // DAY == night]
-        stepped_back = wall[rows] < np.maximum.accumulate(wall[rows]) - 120
-        second = rows[np.logical_or.accumulate(stepped_back)]
-        times[second] = later[second]
-    return times
+@dataclass(frozen=True)
+class WallClock:
+    """How to turn stamps without a zone into instants."""
+
+    zone: str | None = None
+    """An IANA name or an offset. None is read as UTC, for want of anything better."""
+    ahead_s: float = 0.0
+    """How far the stamps run ahead of that zone, as another file of the job shows."""
+    repeated_hour: float | None = None
+    """The start of an hour that the stamps go through twice, though the zone does not."""
+
+    @property
+    def is_assumed(self) -> bool:
+        return self.zone is None and not self.ahead_s
+
+    def ahead_by(self, seconds: float) -> "WallClock":
+        return replace(self, ahead_s=self.ahead_s + seconds)
+
+    def instants(self, wall: Floats) -> tuple[Floats, Floats]:
+        """The earlier and the later instant for each stamp; they differ when clocks go back."""
+        earlier, later = readings_of(wall, self.zone or "UTC")
+        if self.repeated_hour is not None:
+            earlier = earlier + HOUR * (wall >= self.repeated_hour + HOUR)
+            later = later + HOUR * (wall >= self.repeated_hour)
+        return earlier - self.ahead_s, later - self.ahead_s
+
+    def in_order(self, wall: Floats, lines: NDArray[np.int64]) -> Floats:
+        """In the hour that comes twice, a stamp is the later one once the log has stepped back."""
+        times, later = self.instants(wall)
+        twice = np.flatnonzero(later > times)
+        twice = twice[np.argsort(lines[twice], kind="stable")]
+        for night in np.unique(wall[twice] // DAY):
+            rows = twice[wall[twice] // DAY == night]
+            stepped_back = wall[rows] < np.maximum.accumulate(wall[rows]) - SKEW_S
+            second = rows[np.logical_or.accumulate(stepped_back)]
+            times[second] = later[second]
+        return times
 
 
-def year_of(times: Floats) -> NDArray[np.int64]:
-    return times.astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64) + 1970
-
-
-def in_year(yearless: Floats, years: NDArray[np.int64]) -> Floats:
-    into = yearless - _PLACEHOLDER_START
-    starts = (years - 1970).astype("datetime64[Y]").astype("datetime64[s]").astype(np.int64)
-    leap = (years % 4 == 0) & ((years % 100 != 0) | (years % 400 == 0))
-    return np.asarray(starts + into - DAY * (~leap & (into >= 60 * DAY)))
-
-
-def beside(yearless: Floats, dated: Floats) -> Floats:
-    """Each yearless reading in the year that brings it nearest to its dated neighbour."""
-    options = np.stack([in_year(yearless, year_of(dated) + shift) for shift in (-1, 0, 1)])
-    return np.asarray(options[np.abs(options - dated).argmin(axis=0), np.arange(yearless.size)])
-
-
-def near(yearless: Floats, known: Floats) -> Floats:
-    """Readings in order, across New Year, in the latest year that fits the sorted `known` times."""
-    jumps = np.diff(yearless, prepend=yearless[0])
-    turned = np.cumsum((jumps < -_HALF_YEAR).astype(np.int64) - (jumps > _HALF_YEAR))
-    if not known.size:
-        return in_year(yearless, PLACEHOLDER_YEAR + turned)
-
-    def distance(year: int) -> float:
-        last = in_year(yearless[-1:], year + turned[-1:])[0]
-        return float(np.abs(known - last).min() // (7 * DAY))
-
-    first, last = year_of(known[[0, -1]]).tolist()
-    years = range(last + 1 - int(turned[-1]), first - 2 - int(turned[-1]), -1)
-    return in_year(yearless, min(years, key=distance) + turned)
+def change_at(wall: float, zone: str) -> float:
+    """How far clocks go forward in the hour of this stamp: below zero if they go back."""
+    first, second = _offsets(zone, wall // QUARTER)
+    return second - first

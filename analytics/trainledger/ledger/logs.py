@@ -8,6 +8,8 @@ import polars as pl
 
 from trainledger.clocks.host_clock import Doubts
 from trainledger.clocks.settling import settle_clocks
+from trainledger.clocks.zones import WallClock
+from trainledger.ledger.clusters import clusters_of
 from trainledger.notices import Notice
 from trainledger.records import EMPTY, Clock, Reading, Source
 
@@ -20,9 +22,9 @@ class Logs:
 
     sources: Mapping[str, Source]
     clusters: Mapping[str, str | None]
-    """Each source's cluster, by its id."""
+    """Each source's cluster, by its id. A job's output has one only if the user gave it."""
     readings: tuple[Reading, ...]
-    """In order of path, with their times in UTC."""
+    """In order of location, with their times in UTC."""
     as_read: Mapping[str, Reading]
     """With their times as the files spell them, which no later file can change."""
     signals: pl.DataFrame
@@ -36,26 +38,32 @@ class Logs:
     leaps: Mapping[str, Sequence[tuple[float, float]]]
     """By source id: the start and end of each hour that a log without a zone skips on a night
     when clocks go forward. It lies between two of the log's stamps, and may never have passed."""
-    warnings: tuple[str, ...]
+    host_clocks: Mapping[str, WallClock]
+    """By source id, for a job's output: the clock of that job's scheduler and servers."""
+    guessed_lines: pl.DataFrame
+    """The signals and faults of system logs that state no zone or no year, as written."""
+    warnings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
 
 
 def settle(readings: Iterable[Reading]) -> Logs:
     """The result does not depend on the order of `readings`, or on one being given twice."""
     as_read = {reading.source.id: reading for reading in readings}
-    ordered = sorted(as_read.values(), key=lambda one: (one.source.path, one.source.id))
-    settled, notes, doubts = settle_clocks(ordered)
-    default = _only_cluster(settled)
-    clusters = {one.source.id: one.source.options.cluster or default for one in settled}
+    sources = sorted(
+        (one.source for one in as_read.values()),
+        key=lambda source: (source.location or source.path, source.id),
+    )
+    settled = settle_clocks([as_read[source.id] for source in sources])
+    clusters = clusters_of(settled.readings)
 
     def gathered(name: str) -> pl.DataFrame:
-        return _gathered(settled, clusters, name)
+        return _gathered(settled.readings, clusters, name)
 
     uptime = pl.col("clock") == Clock.RELATIVE
     return Logs(
-        sources={one.source.id: one.source for one in settled},
+        sources={source.id: source for source in sources},
         clusters=clusters,
-        readings=tuple(settled),
+        readings=settled.readings,
         as_read=as_read,
         signals=gathered("signals").with_columns(time=pl.when(~uptime).then("time")),
         jobs=_each_job_once(_without_stand_ins(gathered("jobs"))),
@@ -64,21 +72,12 @@ def settle(readings: Iterable[Reading]) -> Logs:
         servers=gathered("servers"),
         telemetry=gathered("telemetry"),
         collectives=gathered("collectives"),
-        doubts=doubts,
-        leaps={},
-        warnings=tuple(notes),
+        doubts=settled.doubts,
+        leaps=settled.leaps,
+        host_clocks=settled.host_clocks,
+        guessed_lines=settled.guessed_lines,
+        notices=settled.notices,
     )
-
-
-def _only_cluster(readings: Sequence[Reading]) -> str | None:
-    """Files that name no cluster belong to the one that the scheduler's exports name, if one."""
-    names = {
-        name
-        for reading in readings
-        if reading["jobs"].height and reading.source.options.cluster is None
-        for name in reading["jobs"]["cluster"].drop_nulls().unique()
-    }
-    return names.pop() if len(names) == 1 else None
 
 
 def _gathered(

@@ -8,7 +8,8 @@ from itertools import islice
 import polars as pl
 
 from trainledger import signatures
-from trainledger.clocks.timestamps import Stamps, with_years
+from trainledger.clocks.timestamps import Stamps
+from trainledger.clocks.years import with_years
 from trainledger.errors import InputError
 from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed

@@ -1,13 +1,17 @@
 """Completes the times of one log from what the log itself says."""
 
+from itertools import compress
+
 import numpy as np
 import polars as pl
 
-from trainledger.clocks.timestamps import CODES, Stamps, Times, with_years
+from trainledger.clocks import years
+from trainledger.clocks.timestamps import CODES, NO_CLOCK, Stamps, Times
 from trainledger.readers.text.grammar import Mark
 from trainledger.records import Clock, Event
 
 _LOCAL, _UTC, _YEARLESS = CODES[Clock.LOCAL], CODES[Clock.UTC], CODES[Clock.YEARLESS]
+_COLUMNS = ("line", "time", "clock")
 
 
 def times_of(marks: list[Mark]) -> pl.DataFrame:
@@ -21,18 +25,39 @@ def times_of(marks: list[Mark]) -> pl.DataFrame:
 
 
 def dated(marks: list[Mark], frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Gives yearless stamps, in `marks` and `frames`, the year of the nearest dated line."""
-    stamped = [frame for frame in frames if "clock" in frame.columns]
-    yearless = [mark for mark in marks if mark.clock == _YEARLESS]
+    """Gives yearless stamps, in `marks` and `frames`, a year from the log's dated lines."""
+    stamped = [frame.select(_COLUMNS) for frame in frames if "clock" in frame.columns]
+    _forget_quoted_dates(marks, pl.concat([times_of(marks), *stamped]))
+    every = years.with_years(pl.concat([times_of(marks), *stamped]))
+    for mark, (_, time, clock) in zip(marks, every.head(len(marks)).iter_rows(), strict=True):
+        if mark.clock == _YEARLESS:
+            mark.time, mark.clock = time, CODES[Clock(clock)]
+    found, at = [], len(marks)
+    for frame in frames:
+        if "clock" in frame.columns:
+            own, at = every.slice(at, frame.height), at + frame.height
+            frame = frame.with_columns(own["time"], own["clock"])
+        found.append(frame)
+    return found
+
+
+def _forget_quoted_dates(marks: list[Mark], stamps: pl.DataFrame) -> None:
+    """A date that is months off the yearless stamps around it does not say when it was written."""
+    yearless = stamps.filter(pl.col("clock") == Clock.YEARLESS)
     known = [mark for mark in marks if mark.clock in (_LOCAL, _UTC)]
-    known = [mark for mark in known if mark.kind != Event.WRAPPER_START] or known
-    thinned = (frame.select("line", "time", "clock").gather_every(50) for frame in stamped)
-    anchors = pl.concat([times_of(known), *thinned])
-    for mark, (_, time, clock) in zip(
-        yearless, with_years(times_of(yearless), anchors).iter_rows(), strict=True
-    ):
-        mark.time, mark.clock = time, CODES[Clock(clock)]
-    return [with_years(frame, anchors) if "clock" in frame.columns else frame for frame in frames]
+    if yearless.is_empty() or not known:
+        return
+    quoted = years.quoted(
+        yearless["time"].to_numpy(),
+        yearless["line"].to_numpy(),
+        np.array([mark.time for mark in known]),
+        np.array([mark.line for mark in known]),
+    )
+    strays = {id(mark) for mark in compress(known, quoted)}
+    for mark in compress(known, quoted):
+        mark.time, mark.clock = np.nan, NO_CLOCK
+    only_a_stamp = (Event.WRAPPER_START, Event.ALIVE)
+    marks[:] = [mark for mark in marks if not (id(mark) in strays and mark.kind in only_a_stamp)]
 
 
 def stated_zone(marks: list[Mark]) -> tuple[str | None, str | None]:

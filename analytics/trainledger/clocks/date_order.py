@@ -1,0 +1,96 @@
+"""Whether `03-04-26` has its day, its month or its year first. Logs and tables decide alike."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date
+from typing import Literal
+
+from trainledger.errors import InputError
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+"""`ymd` is for two-digit years, and only a file itself can show it."""
+
+NUMERIC_DATE = (
+    r"^(?P<a>[0-9]{1,2})(?P<mark>[-/.]) ?(?P<b>[0-9]{1,2})[-/.] ?(?P<c>[0-9]{4}|[0-9]{2})\b"
+)
+_NUMERIC_DATE = re.compile(NUMERIC_DATE)
+_LIKELY_YEARS = range(2015, 2036)
+_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy")
+
+
+def numeric_date_in(text: str) -> str | None:
+    """The date that `text` starts with, if that is three numbers with no long year in front."""
+    found = _NUMERIC_DATE.match(text)
+    return found[0] if found else None
+
+
+def read_date(text: str, order: DateOrder) -> date | None:
+    """A numeric date in that order; None if there is no such date."""
+    numbers = re.findall("[0-9]+", text)[:3]
+    year, month, day = (numbers[order.index(part)] for part in "ymd")
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 80 else 2000
+    try:
+        return date(century + int(year), int(month), int(day)) if len(year) > 1 else None
+    except ValueError:
+        return None
+
+
+def proofs(dates: Iterable[str]) -> dict[DateOrder, str]:
+    """For day first and for month first, a date that can be read in no other of the two."""
+    found: dict[DateOrder, str] = {}
+    for text in dates:
+        if len(possible := [order for order in _ORDERS if read_date(text, order)]) == 1:
+            found.setdefault(possible[0], text)
+    return found
+
+
+def order_of(dates: Sequence[str], given: DateOrder | None) -> DateOrder | None:
+    """What a file's numeric dates prove, else what was given; None where that leaves it open."""
+    if _year_is_first(dates, given):
+        return "ymd"
+    if len(proven := proofs(dates)) == 1:
+        return next(iter(proven))
+    return given or (None if proven or first_ambiguous(dates) else "dmy")
+
+
+def first_ambiguous(dates: Iterable[str]) -> str | None:
+    """A date that day first and month first read differently. With dots, the day is first."""
+    readings = ((text, {read_date(text, o) for o in _ORDERS}) for text in dates if "." not in text)
+    return next((text for text, days in readings if len(days - {None}) == 2), None)
+
+
+def _year_is_first(dates: Sequence[str], given: DateOrder | None) -> bool:
+    """As in `21-03-05`. The reading that keeps a file's dates closest together is the true one."""
+
+    def readings(order: DateOrder) -> list[date]:
+        days = [day for text in dates if (day := read_date(text, order))]
+        return days if len(days) == len(dates) else []
+
+    def likely(days: list[date]) -> bool:
+        return bool(days) and all(day.year in _LIKELY_YEARS for day in days)
+
+    if not likely(year_first := readings("ymd")):
+        return False
+    others = [days for order in _ORDERS if (days := readings(order))]
+    spans = [max(days) - min(days) for days in others]
+    if not spans or (span := max(year_first) - min(year_first)) != min(spans):
+        return not spans or span < min(spans)
+    return not given and ("-" in dates[0] or not any(map(likely, others)))
+
+
+def ambiguous(text: str) -> InputError:
+    return InputError(
+        f"the date {text} could have the day or the month first, and nothing in the file "
+        "settles it.",
+        remedy="Give --date-order dmy or --date-order mdy.",
+        on_page="Set the order of dates under Files on the Runs page.",
+    )
+
+
+def contradictory(proven: dict[DateOrder, str]) -> InputError:
+    return InputError(
+        f"it has dates with the day first ({proven['dmy']}) and with the month first "
+        f"({proven['mdy']}).",
+        remedy="Make them alike, or give --date-order to skip the others.",
+        on_page="Make them alike, or set the order of dates under Files on the Runs page.",
+    )

@@ -1,0 +1,74 @@
+"""Finds the year of a job's output whose stamps state none."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trainledger.clocks import years
+from trainledger.clocks.exports import Row
+from trainledger.clocks.file_times import LOCAL, FileTimes
+from trainledger.clocks.jobs import Job
+from trainledger.units import DAY
+
+
+def date_by_own_lines(file: FileTimes) -> None:
+    """From its dated lines. Without any, its stamps are only put in order across New Year."""
+    if not file.yearless:
+        return
+    rows, dated = file.yearless_rows(), file.clock <= LOCAL
+    times, lines = file.time[rows], file.line[rows]
+    if dated.any():
+        file.time[rows] = years.from_dated_lines(times, lines, file.time[dated], file.line[dated])
+        file.clock[rows] = LOCAL
+    else:
+        file.time[rows] = years.years_later(times, years.new_years(times))
+
+
+def date_series(series: Sequence[Job], rows: Mapping[Job, Sequence[Row]]) -> None:
+    """From the job's other files, its scheduler row or a date in its name; else from the jobs
+    that it resumes or that resume it."""
+    lacking = [job for job in series if any(file.yearless for file in job.files)]
+    for job in lacking:
+        if (known := _own_date(job, rows.get(job, ()))) is not None:
+            _move_near(job, known, dated=True)
+    lacking = [job for job in lacking if not job.is_dated]
+    if not lacking:
+        return
+    stamped = [job for job in series if job.extent()]
+    anchor = next((at for at, job in enumerate(stamped) if job.is_dated), 0)
+    dated = stamped[anchor].is_dated
+    for at in (*range(anchor, len(stamped)), *range(anchor - 1, -1, -1)):
+        if not stamped[at].is_dated:
+            first, last = stamped[at - int(np.sign(at - anchor))].extent() or (0.0, 0.0)
+            _move_near(stamped[at], last if at > anchor else first, dated=dated)
+    if not dated:
+        _leave_undated([file for job in lacking for file in job.files if file.yearless])
+
+
+def _own_date(job: Job, rows: Sequence[Row]) -> float | None:
+    first, _ = job.extent() or (0.0, 0.0)
+    if job.is_dated:
+        return first
+    if rows:
+        return rows[0].start
+    named = (years.date_in_name(file.source.path.rpartition("/")[2]) for file in job.files)
+    return next((day for day in named if day and years.calendar_gap(first, day) < 3 * DAY), None)
+
+
+def _move_near(job: Job, time: float, *, dated: bool) -> None:
+    for file in job.files:
+        if (rows := file.yearless_rows()).size:
+            count = years.years_between(file.time[rows[0]], time)
+            file.time[rows] = years.years_later(file.time[rows], count)
+            if dated:
+                file.clock[rows] = LOCAL
+
+
+def _leave_undated(files: Sequence[FileTimes]) -> None:
+    """The placeholder is a leap year, which the logs may show that their own was not."""
+    skipped = any(years.skips_leap_day(file.time[file.yearless_rows()]) for file in files)
+    for file in files:
+        file.note("year_unknown")
+        if skipped:
+            rows = file.yearless_rows()
+            file.time[rows] = years.without_leap_day(file.time[rows])

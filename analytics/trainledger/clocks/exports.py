@@ -1,0 +1,238 @@
+"""The clock of each row of a scheduler's export.
+
+Slurm prints local times without a zone. A row takes its clock from the first of these that there
+is: the same row in an export that knows its zone; its job's logs; the logs of the nearest job of
+the same name and user; a log without a job id that it spans. Only rows that no run can claim take
+what most others of the export have.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from trainledger.clocks import years, zones
+from trainledger.clocks.file_times import FileTimes
+from trainledger.clocks.jobs import Job
+from trainledger.clocks.paths import nearest
+from trainledger.clocks.zones import FURTHEST_S, SKEW_S, WallClock
+from trainledger.records import Clock, Setting
+from trainledger.units import HOUR
+
+_OPEN = -1
+
+
+class Export:
+    """A file's job rows, and the clock of each one whose times state no zone."""
+
+    def __init__(self, file: FileTimes) -> None:
+        self.file, self.rows = file, file.reading["jobs"]
+        self.local = (self.rows["clock"] == Clock.LOCAL).fill_null(False).to_numpy()
+        self.given = WallClock(file.source.zone or file.source.options.timezone)
+        self.usual = self.given
+        """The clock of the rows that have none of their own."""
+        self._clocks: dict[WallClock, int] = {}
+        self._codes = np.full(self.rows.height, _OPEN)
+
+    @property
+    def lacks_zone(self) -> bool:
+        return self.given.is_assumed and bool(self.local.any())
+
+    def is_open(self, index: int) -> bool:
+        return bool(self.local[index] and self._codes[index] == _OPEN)
+
+    def clock_of(self, index: int) -> WallClock:
+        code = self._codes[index]
+        return self.usual if code == _OPEN else list(self._clocks)[code]
+
+    def set_clock(self, rows: int | np.ndarray, clock: WallClock) -> None:
+        self._codes[rows] = self._clocks.setdefault(clock, len(self._clocks))
+
+    def counts(self) -> Counter[WallClock]:
+        """How many rows without a zone were given each clock."""
+        counts = np.bincount(self._codes[self.local] + 1, minlength=len(self._clocks) + 1)
+        return +Counter(dict(zip(self._clocks, counts[1:].tolist(), strict=True)))
+
+    def has_open_rows(self) -> bool:
+        return bool((self.local & (self._codes == _OPEN)).any())
+
+    def settled(self) -> pl.DataFrame:
+        """In the hour that comes twice, an end is the later time if it would precede its start."""
+        if not self.local.any():
+            return self.rows
+        clocks = [(self.usual, _OPEN), *self._clocks.items()]
+        groups = [(clock, self.local & (self._codes == code)) for clock, code in clocks]
+        columns, floor = [], np.full(self.rows.height, -np.inf)
+        for name in ("submit", "start", "end", "as_of"):
+            times = self.rows[name].to_numpy().copy()
+            for clock, rows in groups:
+                if clock not in (WallClock(), WallClock("UTC")):
+                    earlier, later = clock.instants(times[rows])
+                    times[rows] = np.where(earlier < floor[rows], later, earlier)
+            floor = np.fmax(floor, times)
+            columns.append(pl.Series(name, times, nan_to_null=True))
+        return self.rows.with_columns(*columns, pl.col("clock").replace(Clock.LOCAL, Clock.UTC))
+
+
+class Row(NamedTuple):
+    """A job record that started, with its times as written."""
+
+    export: Export
+    position: int
+    job_id: str | None
+    cluster: str | None
+    name: str | None
+    user: str | None
+    start: float
+    end: float | None
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.export.local[self.position])
+
+    @property
+    def clock(self) -> WallClock:
+        return self.export.clock_of(self.position) if self.is_local else WallClock("UTC")
+
+    def span(self) -> tuple[float, float | None]:
+        earlier, later = self.clock.instants(np.array([self.start, self.end or np.nan]))
+        end = later[1] if earlier[1] < earlier[0] else earlier[1]
+        return float(earlier[0]), None if self.end is None else float(end)
+
+
+def _rows_where(export: Export, wanted: pl.Expr) -> list[Row]:
+    rows = export.rows.with_row_index().filter(wanted, pl.col("start").is_not_null())
+    cluster = pl.lit(export.file.source.options.cluster, pl.String).fill_null(pl.col("cluster"))
+    chosen = rows.select("index", "job_id", cluster.alias("on"), "name", "user", "start", "end")
+    return [Row(export, *values) for values in chosen.rows()]
+
+
+def _agree(*pairs: tuple[str | None, str | None]) -> bool:
+    """A fixed-width export cuts a long name and ends it with a plus."""
+    cut = (
+        (a.removesuffix("+"), b.removesuffix("+"), "+" in a[-1] + b[-1])
+        for a, b in pairs
+        if a and b
+    )
+    return all(a == b or (short and (a.startswith(b) or b.startswith(a))) for a, b, short in cut)
+
+
+def match_repeated_rows(exports: Sequence[Export]) -> None:
+    """A row without a zone takes the clock of the same row in an export that has one."""
+    unsure = [export for export in exports if export.lacks_zone]
+    sure = [export for export in exports if not export.lacks_zone]
+    if not (unsure and sure):
+        return
+    known = pl.concat(
+        _identities(export, export.settled()).with_columns(
+            zone=pl.lit(export.given.zone, pl.String)
+        )
+        for export in sure
+    )
+    alike = [
+        (pl.col(name) == pl.col(f"{name}_right")).fill_null(True)
+        for name in ("cluster", "name", "user")
+    ]
+    ahead = pl.col("start") - pl.col("start_right")
+    whole = (ahead % zones.QUARTER == 0) & (ahead.abs() < FURTHEST_S)
+    for export in unsure:
+        pairs = _identities(export, export.rows).join(known, on="job_id").filter(*alike, whole)
+        # A job that was requeued whole hours later is no copy: it has another length.
+        same_length = ((pl.col("length") - pl.col("length_right")).abs() % HOUR == 0).fill_null(
+            True
+        )
+        pairs = pairs.filter(same_length).sort(ahead.abs(), "zone").unique("index", keep="first")
+        groups = pairs.group_by("zone", ahead.alias("ahead")).agg("index", pl.col("start").min())
+        for zone, ahead_s, rows, start in groups.sort("zone", "ahead").rows():
+            fits_zone = WallClock(zone).instants(np.array([start]))[0][0] == start - ahead_s
+            clock = WallClock(zone if zone and fits_zone else zones.offset_name(ahead_s))
+            export.set_clock(np.array(rows), clock)
+
+
+def _identities(export: Export, rows: pl.DataFrame) -> pl.DataFrame:
+    cluster = pl.lit(export.file.source.options.cluster, pl.String).fill_null(pl.col("cluster"))
+    return rows.with_row_index().select(
+        "index",
+        "job_id",
+        "name",
+        "user",
+        "start",
+        cluster=cluster,
+        length=pl.col("end") - pl.col("start"),
+    )
+
+
+def rows_of_jobs(jobs: Iterable[Job], exports: Sequence[Export]) -> dict[Job, list[Row]]:
+    """By job id and time. Where ids collide, the export that came with the log decides."""
+    named = [job for job in jobs if job.id]
+    by_id = defaultdict(list)
+    for export in exports if named else ():
+        for row in _rows_where(export, pl.col("job_id").is_in([job.id for job in named])):
+            by_id[row.job_id].append(row)
+    found = {}
+    for job in named:
+        if rows := [row for row in by_id.get(job.id, ()) if _may_be_of(row, job)]:
+            own = nearest(job.lead.source, rows, lambda row: row.export.file.source)[0]
+            found[job] = [
+                row
+                for row in rows
+                if _agree((row.cluster, own.cluster), (row.name, own.name), (row.user, own.user))
+            ]
+    return found
+
+
+def _may_be_of(row: Row, job: Job) -> bool:
+    extent = job.extent()
+    if not extent or not _agree(
+        (row.cluster, job.cluster), (row.name, job.setting(Setting.JOB_NAME))
+    ):
+        return False
+    first, last = extent if job.is_dated else years.in_nearest_year(np.array(extent), row.start)
+    return bool(row.start - FURTHEST_S <= last and first <= (row.end or np.inf) + FURTHEST_S)
+
+
+def settle_other_rows(export: Export, own: Sequence[Row], jobs: Sequence[Job]) -> None:
+    """`own` are its rows that have logs, and `jobs` those that have no row."""
+    if export.lacks_zone:
+        known = Counter({c: n for c, n in export.counts().items() if not c.is_assumed})
+        usual = known.most_common(1)[0][0] if known else export.given
+        if known:
+            _follow_namesakes(export, own)
+        _follow_spanned_logs(export, [job for job in jobs if job.host_clock != usual])
+        export.usual = usual
+    else:
+        _follow_namesakes(export, own if set(export.counts()) - {export.given} else ())
+    clocks = set(export.counts()) | ({export.usual} if export.has_open_rows() else set())
+    if any(clock.is_assumed for clock in clocks):
+        export.file.note("zone_assumed")
+
+
+def _follow_namesakes(export: Export, own: Sequence[Row]) -> None:
+    namesakes = defaultdict(list)
+    for row in own:
+        if row.name:
+            namesakes[row.name, row.user].append(row)
+    starts = {key: np.array([row.start for row in rows]) for key, rows in namesakes.items()}
+    for row in _rows_where(export, pl.col("name").is_in([name for name, _ in namesakes])):
+        if export.is_open(row.position) and (key := (row.name, row.user)) in namesakes:
+            closest = namesakes[key][np.abs(starts[key] - row.start).argmin()]
+            export.set_clock(row.position, closest.clock)
+
+
+def _follow_spanned_logs(export: Export, jobs: Sequence[Job]) -> None:
+    """The ledger may join these by time, so they keep to the clock on which they fit."""
+    by_clock = defaultdict(list)
+    for job in jobs:
+        if job.is_dated and _agree((job.cluster, export.file.source.options.cluster)):
+            by_clock[job.host_clock].append(job.extent())
+    for clock, extents in by_clock.items():
+        starts, ends = (clock.instants(export.rows[n].to_numpy())[0] for n in ("start", "end"))
+        order = np.argsort(starts)
+        ordered = starts[order]
+        for first, last in filter(None, extents):
+            low, high = ordered.searchsorted([first - HOUR, first + SKEW_S])
+            for index in order[low:high][~(ends[order[low:high]] < last - SKEW_S)].tolist():
+                if export.is_open(index):
+                    export.set_clock(index, clock)

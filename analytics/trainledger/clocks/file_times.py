@@ -1,0 +1,169 @@
+"""One source's stamps as arrays, and its records once those are settled."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from trainledger.clocks.zones import Floats, WallClock
+from trainledger.notices import Fact, Notice, notice
+from trainledger.records import CLOCK, Clock, Event, Reading, Setting, Source
+
+UTC, LOCAL, YEARLESS, RELATIVE = range(4)  # the order of `Clock`
+_CLOCKS = pl.Series("clock", list(Clock), dtype=CLOCK)
+_TABLES_WITH_ENDS = ("faults", "aliases")
+
+
+@dataclass(eq=False)
+class FileTimes:
+    """The `time` columns of one source, end to end. Its job rows are not among them."""
+
+    reading: Reading
+    tables: list[str]
+    time: Floats
+    """As written, but for the year."""
+    clock: np.ndarray
+    line: np.ndarray
+    by_scheduler: np.ndarray
+    submitted: np.ndarray
+    """True for the stamp of when its job joined the queue, which is before the job's time."""
+    wall_clock: WallClock
+    settled: Floats
+    """`time` on `wall_clock`."""
+    notices: dict[str, Notice] = field(default_factory=dict)
+    """At most one of each code."""
+
+    @property
+    def source(self) -> Source:
+        return self.reading.source
+
+    @property
+    def is_job_output(self) -> bool:
+        """A trainer or launcher wrote it, not a scheduler or a server."""
+        return bool(self.reading["steps"].height or self.reading["events"].height)
+
+    @property
+    def zoneless(self) -> bool:
+        return bool(((self.clock == LOCAL) | (self.clock == YEARLESS)).any())
+
+    @property
+    def yearless(self) -> bool:
+        return bool((self.clock == YEARLESS).any())
+
+    @cached_property
+    def settings(self) -> dict[str, list[str]]:
+        """The distinct values that it states for each `Setting`."""
+        events = self.reading["events"]
+        found: dict[str, list[str]] = {}
+        rows = zip(*(events[name].to_list() for name in ("kind", "name", "value")), strict=True)
+        for kind, name, value in dict.fromkeys(rows):
+            if kind == Event.SETTING and value:
+                found.setdefault(name, []).append(value)
+        return found
+
+    @property
+    def job_id(self) -> str | None:
+        """The one that its text names, else the one that its path does."""
+        stated = self.settings.get(Setting.JOB_ID, [])
+        return stated[0] if len(stated) == 1 else self.source.job_id
+
+    def lines_of(self, kind: Event) -> np.ndarray:
+        events = self.reading["events"]
+        return events["line"].filter(events["kind"] == kind).to_numpy()
+
+    def note(self, code: str, **facts: Fact) -> None:
+        self.notices[code] = notice(code, source_id=self.source.id, line=None, **facts)
+
+    def set_clock(self, wall_clock: WallClock) -> None:
+        self.wall_clock, self.settled = wall_clock, self.time
+        if wall_clock not in (WallClock(), WallClock("UTC")) and self.zoneless:
+            wall = (self.clock == LOCAL) | (self.clock == YEARLESS)
+            self.settled = self.time.copy()
+            self.settled[wall] = wall_clock.in_order(self.time[wall], self.line[wall])
+
+    def yearless_rows(self) -> np.ndarray:
+        """In order of line."""
+        rows = np.flatnonzero(self.clock == YEARLESS)
+        return rows[np.argsort(self.line[rows], kind="stable")]
+
+    def move_line(self, line: int, seconds: float) -> None:
+        moved = seconds * (self.line == line)
+        self.time, self.settled = self.time + moved, self.settled + moved
+
+    def extent(self) -> tuple[float, float] | None:
+        """Of its dated stamps, else of its yearless ones."""
+        times = self.settled[(self.clock <= LOCAL) & ~self.submitted]
+        times = times if times.size else self.settled[self.clock == YEARLESS]
+        return (float(times.min()), float(times.max())) if times.size else None
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(((self.clock <= LOCAL) & ~self.submitted).any())
+
+
+def times_in(reading: Reading) -> FileTimes:
+    tables = [name for name, frame in reading.tables.items() if frame.height and name != "jobs"]
+
+    def column(name: str, kind: type) -> np.ndarray:
+        parts = [_numbers(reading[table][name]) for table in tables]
+        joined = np.concatenate(parts) if parts else np.empty(0)
+        if kind is not float and joined.dtype.kind == "f":
+            joined = np.nan_to_num(joined, nan=RELATIVE)
+        return joined.astype(kind, copy=False)
+
+    time, clock = column("time", float), column("clock", np.int8)
+    clock[np.isnan(time)] = RELATIVE
+    line, events = column("line", np.uint32), reading["events"]
+
+    def on_lines_of(wanted: pl.Series) -> np.ndarray:
+        if not wanted.any():
+            return np.zeros(line.size, dtype=bool)
+        return np.isin(line, events["line"].filter(wanted).to_numpy())
+
+    submitted = on_lines_of(events["name"] == Setting.SUBMITTED)
+    return FileTimes(
+        reading=reading,
+        tables=tables,
+        time=time,
+        clock=clock,
+        line=line,
+        by_scheduler=on_lines_of(events["by_scheduler"]) | submitted,
+        submitted=submitted,
+        wall_clock=WallClock(),
+        settled=time,
+    )
+
+
+def _numbers(column: pl.Series) -> np.ndarray:
+    """Clocks as their codes. Most columns keep one clock, which saves a query for each file."""
+    if column.name != "clock":
+        return column.to_numpy()
+    if not column.has_nulls() and column.min() == column.max():
+        return np.full(column.len(), list(Clock).index(column[0]), np.int8)
+    return column.to_physical().to_numpy()
+
+
+def _clock_column(codes: np.ndarray) -> pl.Series:
+    if (codes == codes[0]).all():
+        return _CLOCKS.new_from_index(int(codes[0]), codes.size)
+    return _CLOCKS.gather(codes)
+
+
+def settled_tables(file: FileTimes) -> dict[str, pl.DataFrame]:
+    """Its tables, with the times as they were settled."""
+    tables, at = dict(file.reading.tables), 0
+    clocks = np.where(file.clock == LOCAL, UTC, file.clock)
+    for name in file.tables:
+        frame = tables[name].clone()
+        rows = slice(at, at := at + frame.height)
+        if name in _TABLES_WITH_ENDS:
+            moved_s = np.nan_to_num(file.settled[rows] - frame["time"].to_numpy())
+            frame = frame.with_columns(pl.col("end") + moved_s)
+        for column in (
+            pl.Series("time", file.settled[rows], nan_to_null=True),
+            _clock_column(clocks[rows]),
+        ):
+            frame.replace_column(frame.get_column_index(column.name), column)
+        tables[name] = frame
+    return tables

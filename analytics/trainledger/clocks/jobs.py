@@ -1,0 +1,236 @@
+"""Which files may tell one another the time: those of one job, and of jobs that resume it.
+
+Nothing else about a log's clock comes from another log, so an unrelated file moves no run.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations, pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from trainledger.clocks import years
+from trainledger.clocks.file_times import FileTimes
+from trainledger.clocks.zones import FURTHEST_S, Floats, WallClock
+from trainledger.records import Clock, Setting
+from trainledger.units import DAY
+
+_Item = TypeVar("_Item")
+_LONGEST_JOB_S = 30 * DAY
+_SUFFIXES = re.compile(r"(?:\.(?:(?:std)?(?:out|err)|log|txt|gz|zst|xz|bz2|[oe][0-9]+|[0-9]))+$")
+_IDENTITY = (Setting.RUN_NAME, Setting.MODEL, Setting.PARAMETERS)
+_COMPARED_STEPS = 200
+
+
+@dataclass(eq=False)
+class Job:
+    """The output of one job: standard output and error, each rank's file, a tracker's copy."""
+
+    files: list[FileTimes]
+    row_clock: WallClock | None = None
+    """The clock of its scheduler rows, where those state no zone."""
+    spans: list[tuple[float, float | None]] = field(default_factory=list)
+    """The start and end of each of its scheduler rows."""
+
+    @cached_property
+    def lead(self) -> FileTimes:
+        """The file with the most steps."""
+        return max(self.files, key=lambda file: file.reading["steps"].height)
+
+    @cached_property
+    def id(self) -> str | None:
+        return next((file.job_id for file in (self.lead, *self.files) if file.job_id), None)
+
+    @property
+    def cluster(self) -> str | None:
+        return self.lead.source.options.cluster
+
+    @cached_property
+    def stated_zone(self) -> str | None:
+        return min((file.source.zone for file in self.files if file.source.zone), default=None)
+
+    @property
+    def host_clock(self) -> WallClock:
+        """What the scheduler and the servers stamp by. A trainer in a container need not."""
+        if self.row_clock:
+            return self.row_clock
+        return WallClock(self.stated_zone) if self.stated_zone else self.log_clock
+
+    @property
+    def log_clock(self) -> WallClock:
+        return next((f for f in (self.lead, *self.files) if f.zoneless), self.lead).wall_clock
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return self.lead.reading["steps"]["step"].drop_nulls().to_numpy()
+
+    @property
+    def is_dated(self) -> bool:
+        return any(file.is_dated for file in self.files)
+
+    def setting(self, name: Setting) -> str | None:
+        return next((file.settings[name][0] for file in self.files if name in file.settings), None)
+
+    def extent(self) -> tuple[float, float] | None:
+        dated = self.is_dated
+        extents = [span for f in self.files if f.is_dated == dated and (span := f.extent())]
+        return (min(a for a, _ in extents), max(b for _, b in extents)) if extents else None
+
+
+def find_jobs(files: Sequence[FileTimes]) -> list[Job]:
+    """Every file of `files` is in one job."""
+    same_folder = _connected(files, _pairs_in_one_folder(files))
+    pairs = [pair for group in same_folder for pair in pairwise(group)]
+    pairs += [*_pairs_across_folders(list(map(Job, same_folder))), *_copies(files)]
+    return list(map(Job, _connected(files, pairs)))
+
+
+def _pairs_in_one_folder(files: Sequence[FileTimes]) -> Iterator[tuple[FileTimes, FileTimes]]:
+    """Files with one job id, and `train.err` with `train.out`."""
+    by_id, by_stem = defaultdict(list), defaultdict(list)
+    for file in files:
+        place = file.source.options.cluster, file.source.folder
+        by_stem[place, _SUFFIXES.sub("", _name(file))].append(file)
+        if file.job_id:
+            by_id[place, file.job_id].append(file)
+    for group in (group for group in by_id.values() if len(group) > 1):
+        leads: list[Job] = []
+        for job in (Job([file]) for file in sorted(group, key=lambda file: not file.is_dated)):
+            if lead := next((one for one in leads if are_near(one, job, _LONGEST_JOB_S)), None):
+                yield lead.lead, job.lead
+            else:
+                leads.append(job)
+    for group in by_stem.values():
+        for first, second in combinations([Job([file]) for file in group], 2):
+            if not (first.id and second.id) and _complement(first, second):
+                yield first.lead, second.lead
+
+
+def _pairs_across_folders(jobs: Sequence[Job]) -> Iterator[tuple[FileTimes, FileTimes]]:
+    """`out/7.out` with `err/7.err`. Job ids recur on other clusters and in other years."""
+    by_id = defaultdict(list)
+    for job in jobs:
+        if job.id:
+            by_id[job.cluster, job.id].append(job)
+    for group in by_id.values():
+        stepping = [job for job in group if job.steps.size] or group[:1]
+        for job in group if len(group) > 1 else ():
+            partners = [
+                other
+                for other in stepping
+                if not job.steps.size
+                and _complement(job, other)
+                and set(map(_name, job.files)).isdisjoint(map(_name, other.files))
+            ]
+            if len(partners) == 1:
+                yield job.lead, partners[0].lead
+
+
+def _name(file: FileTimes) -> str:
+    return file.source.path.rpartition("/")[2]
+
+
+def _complement(first: Job, second: Job) -> bool:
+    return not (first.steps.size and second.steps.size) and are_near(first, second, FURTHEST_S)
+
+
+def are_near(first: Job, second: Job, within_s: float) -> bool:
+    """True as well where one has no stamp to tell by."""
+    ours, theirs = first.extent(), second.extent()
+    if ours is None or theirs is None:
+        return True
+    if not (first.is_dated and second.is_dated):
+        start, end = years.years_later(np.array(ours), years.years_between(ours[0], theirs[0]))
+        ours = start, end
+    return ours[0] - within_s <= theirs[1] and theirs[0] - within_s <= ours[1]
+
+
+def _copies(files: Sequence[FileTimes]) -> Iterator[tuple[FileTimes, FileTimes]]:
+    """A console log with the file in epoch time that has its losses at its times, zone apart."""
+    clocks = {file: file.reading["steps"]["clock"].first() for file in files}
+    exact = [file for file in files if clocks[file] == Clock.UTC]
+    if not exact:
+        return
+    starts, ends = np.array([file.extent() or (np.nan, np.nan) for file in exact]).T
+    for file in files:
+        if clocks[file] not in (Clock.LOCAL, Clock.YEARLESS) or not (extent := file.extent()):
+            continue
+        first, last = (np.full(len(exact), time) for time in extent)
+        if not file.is_dated:
+            first, last = years.in_nearest_year(first, starts), years.in_nearest_year(last, ends)
+        for index in np.flatnonzero((starts < last + FURTHEST_S) & (ends > first - FURTHEST_S)):
+            other = exact[index]
+            two_jobs = file.job_id and other.job_id and file.job_id != other.job_id
+            if two_jobs or other.source.options.cluster != file.source.options.cluster:
+                continue
+            apart = times_apart(file, other, by_losses=True)
+            if apart.size >= 3 and abs((np.median(apart) + 450) % 900 - 450) <= 20:
+                yield file, other
+
+
+def times_apart(file: FileTimes, other: FileTimes, *, by_losses: bool) -> Floats:
+    """How much later `file` stamps the steps that both show, years apart.
+
+    Steps with other losses are not the same steps. `by_losses` leaves out those without any.
+    """
+    ours, theirs = file.reading["steps"], other.reading["steps"].head(_COMPARED_STEPS)
+    _, own, their = np.intersect1d(
+        ours["step"].to_numpy(), theirs["step"].to_numpy(), return_indices=True
+    )
+    losses, others = ours["loss"].to_numpy()[own], theirs["loss"].to_numpy()[their]
+    same = np.isclose(losses, others, rtol=1e-3)
+    if not by_losses:
+        same |= np.isnan(losses) | np.isnan(others)
+    times, exact = ours["time"].to_numpy()[own], theirs["time"].to_numpy()[their]
+    if same.sum() < 0.8 * same.size:
+        return np.empty(0)
+    same &= np.isfinite(times) & np.isfinite(exact)
+    return np.asarray(years.in_nearest_year(times[same], exact[same]) - exact[same])
+
+
+def find_series(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Jobs that carry on from one another's steps with one save target, in order of step."""
+    by_target = defaultdict(list)
+    for job in jobs:
+        if job.steps.size and (target := job.setting(Setting.CHECKPOINT_DIR)):
+            folder = None if target.startswith("/") or "://" in target else job.lead.source.folder
+            by_target[job.cluster, folder, target.rstrip("/")].append(job)
+    pairs = []
+    for group in by_target.values():
+        group.sort(key=lambda job: job.steps[0])
+        for at, job in enumerate(group):
+            before = (group[index] for index in range(at - 1, -1, -1))
+            if resumed := next((one for one in before if _resumes(job, one)), None):
+                pairs.append((resumed, job))
+    return [
+        sorted(series, key=lambda job: job.steps[0]) if len(series) > 1 else series
+        for series in _connected(jobs, pairs)
+    ]
+
+
+def _resumes(job: Job, earlier: Job) -> bool:
+    interval = max(1, np.diff(job.steps[:5]).max(initial=0))
+    first = job.steps[0]
+    if not max(earlier.steps[0], 2 * interval) < first <= earlier.steps.max() + 2 * interval:
+        return False
+    stated = ((job.setting(name), earlier.setting(name)) for name in _IDENTITY)
+    differ = any(ours and theirs and ours != theirs for ours, theirs in stated)
+    return not differ and are_near(job, earlier, _LONGEST_JOB_S)
+
+
+def _connected(items: Sequence[_Item], pairs: Iterable[tuple[_Item, _Item]]) -> list[list[_Item]]:
+    """The groups that `pairs` connect, in the order of `items`."""
+    groups = {item: [item] for item in items}
+    for first, second in pairs:
+        small, large = sorted((groups[first], groups[second]), key=len)
+        if small is not large:
+            large += small
+            groups.update(dict.fromkeys(small, large))
+    ordered = defaultdict(list)
+    for item in items:
+        ordered[id(groups[item])].append(item)
+    return list(ordered.values())
