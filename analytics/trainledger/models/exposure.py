@@ -13,7 +13,13 @@ from trainledger.models.fleet import Fleet, Window, fleet_history
 from trainledger.models.intervals import Floats
 from trainledger.models.laws import Sample
 from trainledger.models.lifetimes import MIN_EVENTS
-from trainledger.models.spells import ACCELERATORS_PER_SERVER, job_spells, run_spells
+from trainledger.models.spells import (
+    ACCELERATORS_PER_SERVER,
+    job_spells,
+    never_started,
+    run_spells,
+    unmeasured,
+)
 from trainledger.units import DAY, counted, duration
 
 Exposure = Literal["runs", "jobs", "faults"]
@@ -133,12 +139,16 @@ def record_of_runs(
     runs: Sequence[Run], window: Window = (None, None), only: Sequence[str] | None = None
 ) -> FailureRecord | None:
     """None if no attempt has a clock. `only` names the categories that count as failures."""
-    notes = []
-    chosen = [run for run in runs if run.dated] or list(runs)
+    started = [run for run in runs if not never_started(run)]
+    chosen = [run for run in started if run.dated] or started
     if not chosen:
         return None
-    if len(chosen) < len(runs):
-        notes.append(f"Left out: {counted(len(runs) - len(chosen), 'run')} without dates.")
+    left_out = {
+        ("run", "that died before a first step"): len(runs) - len(started),
+        ("run", "without dates"): len(started) - len(chosen),
+        ("attempt", "whose running time is unknown"): sum(len(unmeasured(run)) for run in chosen),
+    }
+    notes = [f"Left out: {counted(n, noun)} {why}." for (noun, why), n in left_out.items() if n]
     if any(run.accelerators and not any(a.nodes for a in run.attempts) for run in chosen):
         notes.append(
             f"Assumed: {ACCELERATORS_PER_SERVER} accelerators per server, where the logs list no "

@@ -82,14 +82,42 @@ def _repeats(run: Run) -> set[int]:
     return repeats
 
 
+def never_started(run: Run) -> bool:
+    """It logged no step, and no launch lasted. Its failures say nothing of running time."""
+    lasted_s = ((one.end or 0.0) - (one.launch or 0.0) for one in run.attempts)
+    stepless = run.from_logs and all(one.last_step is None for one in run.attempts)
+    return stepless and max(lasted_s) < _LOOP_RUNS_S
+
+
+def unmeasured(run: Run) -> set[int]:
+    """The attempts whose running time is not known: they have no clock, or it is mostly unknown."""
+    unknown = run.entries.filter(account="unknown") if run.entries.height else None
+    gaps = [] if unknown is None else unknown.select("lane", "start", "end").rows()
+    found = set()
+    for index, attempt in enumerate(run.attempts):
+        start, end = _running(attempt, run)
+        if start is None or end is None:
+            found.add(index)
+            continue
+        parts = (min(end, b) - max(start, a) for lane, a, b in gaps if lane == attempt.lane)
+        if sum(part for part in parts if part > 0) > max(end - start, 0) / 2:
+            found.add(index)
+    return found
+
+
+def _running(attempt: Attempt, run: Run) -> tuple[float | None, float | None]:
+    start = attempt.launch if attempt.launch is not None else attempt.ready
+    worked = has_trained(attempt, run) and attempt.last_work is not None
+    return start, attempt.last_work if worked else attempt.end
+
+
 def _run_rows(run: Run) -> Iterator[tuple[Any, ...]]:
     failures, repeats = {incident.attempt: incident for incident in run.failures}, _repeats(run)
     sizes: dict[tuple[int, int | None], int | None] = {}
+    left_out = unmeasured(run)
     for index, attempt in enumerate(run.attempts):
-        start = attempt.launch if attempt.launch is not None else attempt.ready
-        trained = has_trained(attempt, run)
-        end = attempt.last_work if trained and attempt.last_work is not None else attempt.end
-        if start is None or end is None:
+        (start, end), trained = _running(attempt, run), has_trained(attempt, run)
+        if start is None or end is None or index in left_out:
             continue
         size = len(attempt.nodes), attempt.accelerators
         if size not in sizes:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from trainledger.ledger.synthetic_data import CLUSTER
 from trainledger.records import EMPTY, ReadOptions, Source
 from trainledger.workspace.manifests import StoredSource
 from trainledger.workspace.originals import DamagedOriginal
@@ -79,9 +80,9 @@ def may_list_jobs(source: Source) -> bool:
 
 
 def _at_odds(one: ReadOptions, other: ReadOptions) -> bool:
-    """Files that were given two different clusters are meant to be apart."""
+    """Files that were given two different clusters are meant to be apart, as is the demo."""
     if one.cluster != other.cluster:
-        return None in (one.cluster, other.cluster)
+        return None in (clusters := (one.cluster, other.cluster)) and CLUSTER not in clusters
     return one.timezone != other.timezone
 
 

@@ -1,0 +1,40 @@
+"""Synthetic data never enters a fit or a total beside real data."""
+
+import json
+
+import pytest
+
+import trainledger
+from tests.workspace.sample_logs import write_run
+from trainledger.synthetic import AttemptScript
+from trainledger.whatif.levers import Bench
+from trainledger.workspace import demo
+
+
+def figures(cli, *command):
+    return json.loads(cli(*command, "--json")[1])
+
+
+def test_loading_the_demo_changes_no_real_figure(cli, opened, workspace, tmp_path):
+    fault = AttemptScript(steps=70, cause="xid_79", culprit="gpu003")
+    write_run(tmp_path / "logs", fault, fault, AttemptScript(steps=50), name="synthetic-data-sft")
+    workspace.import_paths([tmp_path / "logs"])
+    real = workspace.analysis().run()
+    before = {name: figures(cli, name) for name in ("fit", "fleet")}
+    levers = Bench(real, workspace.analysis()).levers
+    demo.load(workspace)
+    for name, document in before.items():
+        now = figures(cli, name)
+        assert "Synthetic data is left out of these figures." in now["warnings"]
+        assert now | {"warnings": None} == document | {"warnings": None}
+    assert trainledger.open_workspace(workspace.path).fit()["failures"] == before["fit"]["failures"]
+    found = workspace.analysis()
+    assert repr(Bench(found.run(real.id), found).levers) == repr(levers)
+    assert found.run(real.id).entries.equals(real.entries)
+    marks = {run["name"]: run["synthetic"] for run in figures(cli, "runs")["runs"]}
+    assert marks == {"synthetic-data-sft": False, "synthetic-70b-pretrain": True}
+    chosen = figures(cli, "fit", "--run", "synthetic-70b-pretrain")
+    assert chosen["failures"]["mtbf_h"] == pytest.approx(40, rel=0.25)
+    assert "Synthetic jobs are left out." in [
+        one.value for one in opened("runs", tab="Jobs").caption
+    ]
