@@ -264,3 +264,230 @@ def test_neox(booked, read, said, at, old):
     folder = ("checkpoint_dir", "/scratch/default-sizes/run-a/checkpoints")
     assert folder in said(read(log.lines), "setting", "name", "value")
     assert figures(booked(log.lines)) == EXPECTED
+
+
+def test_torchtitan_stages_its_saves(booked, at):
+    log = Console(at, "[titan] %Y-%m-%d %H:%M:%S,000 - root - INFO - ")
+    for steps in (range(1, 26), range(21, 41)):
+        log.say("Building device mesh with parallelism: pp=1, dp_replicate=1, dp_shard=8, tp=1")
+        log.say("Checkpointing active. Checkpoints will be loaded from and saved to /ckpt/a")
+        if steps[0] > 1:
+            log.say("Loading the checkpoint from /ckpt/a/step-20.")
+        log.say(f"Training starts at step {steps[0]}", after=10)
+        for step in steps:
+            log.say(f"step: {step:2}  loss:  2.50000  grad_norm:  1.0000  memory: 4GiB", after=10)
+            if step == 20:
+                log.say("Staging the checkpoint.")
+                log.say("Finished staging the checkpoint in 30.00 seconds.", after=30)
+            if step == 30:
+                log.say("validate step: 30  loss:  2.6000", after=70)
+        log.kill() if steps[0] == 1 else log.say("Training completed")
+    assert figures(booked(log.lines)) == EXPECTED
+
+
+def fairseq(log, steps, as_json):
+    def say(logger, text, after=0):
+        log.say(f"[{logger}][INFO] - {text}" if as_json else f" | INFO | {logger} | {text}", after)
+
+    say("fairseq_cli.train", "{'_name': None, 'checkpoint': {'save_dir': '/ckpt/a'}}")
+    if steps[0] > 1:
+        say("fairseq.trainer", "Loaded checkpoint /ckpt/a/last.pt (epoch 1 @ 20 updates)", 10)
+    for step in steps:
+        simple = f"epoch 001:  {step} / 40 loss=2.5, num_updates={step}, lr=0.001"
+        say("train_inner", f'{{"loss": "2.5", "num_updates": "{step}"}}' if as_json else simple, 10)
+        if step == 20:
+            say("fairseq_cli.train", 'begin validation on "valid" subset')
+            simple = "epoch 001 | valid on 'valid' subset | loss 2.6 | num_updates 20"
+            say("valid", '{"valid_num_updates": "20"}' if as_json else simple, after=70)
+            say("fairseq.checkpoint_utils", "Preparing to save checkpoint for epoch 1 @ 20 updates")
+            saved = "Saved checkpoint /ckpt/a/last.pt (epoch 1 @ 20 updates, score 2.6)"
+            say("fairseq.checkpoint_utils", f"{saved} (writing took 30.0 seconds)", after=30)
+    if steps[-1] == 40:
+        say("fairseq_cli.train", "done training in 200.0 seconds")
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_fairseq(booked, at, as_json):
+    log = Console(at, "[%Y-%m-%d %H:%M:%S,000]" if as_json else "%Y-%m-%d %H:%M:%S")
+    fairseq(log, range(1, 26), as_json)
+    log.kill()
+    fairseq(log, range(21, 41), as_json)
+    assert figures(booked(log.lines)) == EXPECTED
+
+
+def mmengine(log, steps, length=20, folder="/exp/a"):
+    log.say("\nSystem environment:\n    GPU number: 8")
+    log.say(f"Config:\ntrain_cfg = dict(max_epochs=2)\nwork_dir = '{folder}'")
+    if steps[0] > 1:
+        log.say(f"Load checkpoint from {folder}/epoch_1.pth", after=10)
+        log.say("resumed epoch: 1, iter: 20")
+    log.say(f"Checkpoints will be saved to {folder}.")
+    for step in steps:
+        epoch, within = divmod(step - 1, length)
+        place = f"[{epoch + 1}][{within + 1:2}/{length}]"
+        log.say(f"Epoch(train) {place}  time: 10.0000  data_time: 0.1000  loss: 2.5000", after=10)
+        if step == 20:
+            log.say("Saving checkpoint at 1 epochs")
+            log.say("Epoch(val) [1][5/7]    eta: 0:00:20  time: 10.0000  data_time: 0.1", after=80)
+            log.say("Epoch(val) [1][7/7]    coco/bbox_mAP: 0.4000  time: 10.0000", after=20)
+
+
+MMENGINE = "%Y/%m/%d %H:%M:%S - mmengine - INFO - "
+
+
+def test_mmengine_saves_and_validates_in_one_pause(booked, at):
+    log = Console(at, MMENGINE)
+    mmengine(log, range(1, 26))
+    log.kill()
+    mmengine(log, range(21, 41))
+    assert figures(booked(log.lines)) == EXPECTED
+
+
+def test_each_launch_has_its_own_length_of_epoch(read, at):
+    log = Console(at, MMENGINE)
+    mmengine(log, range(1, 11), length=4)
+    mmengine(log, range(1, 11), length=7, folder="/exp/b")
+    assert read(log.lines)["steps"]["step"].to_list() == [*range(1, 11)] * 2
+
+
+@pytest.mark.parametrize(
+    ("last_line", "ending"),
+    [("", "completed"), ("Traceback (most recent call last):", "crashed")],
+)
+def test_the_save_of_the_last_epoch_completes_a_run(last_line, ending, read, said, at):
+    log = Console(at, MMENGINE)
+    mmengine(log, range(1, 39))
+    log.say("Saving checkpoint at 2 epochs", after=20)
+    reading = read([*log.lines, last_line])
+    assert said(reading, "save_start", "step") == [(20,), (40,)]
+    assert said(reading, "end", "name") == [(ending,)]
+
+
+def test_mmcv_times_a_validation_by_its_bar(booked, at):
+    log = Console(at, "%Y-%m-%d %H:%M:%S,000 - mmdet - INFO - ")
+    log.say("Start running, host: ada@n1, work_dir: /exp/a")
+    for step in range(40):
+        place = f"[{step // 20 + 1}][{step % 20 + 1}/20]"
+        log.say(f"Epoch {place}\tlr: 1e-04, time: 10.0, data_time: 0.1, loss: 2.5", after=10)
+        if step == 19:
+            log.say("Saving checkpoint at 1 epochs")
+            bars = (f"\r[>] {done}/7, 0.1 task/s, elapsed: {10 * done}s" for done in range(1, 8))
+            log.print("".join(bars), after=100)
+            log.say("Epoch(val) [1][7]\tbbox_mAP: 0.4000")
+    assert figures(booked(log.lines)) == EXPECTED | {"attempts": 1, "lost_steps": 0}
+
+
+def detectron2(log, steps):
+    log.say("detectron2 INFO: Rank of current process: 0. World size: 8")
+    log.say("detectron2 INFO: Full config saved to /exp/a/config.yaml")
+    if steps[0]:
+        log.say("fvcore INFO: [Checkpointer] Loading from /exp/a/model_0000019.pth ...")
+    log.say(f"d2.engine.train_loop INFO: Starting training from iteration {steps[0]}", after=10)
+    for step in steps:
+        log.now += 10
+        if step == 19:
+            log.say("fvcore INFO: Saving checkpoint to /exp/a/model_0000019.pth")
+            log.say("d2.evaluation.evaluator INFO: Start inference on 7 batches", after=30)
+            log.say("d2.engine.defaults INFO: Evaluation results for val in csv format:", after=70)
+        log.say(f"d2.utils.events INFO:  eta: 0:01:00  iter: {step}  total_loss: 2.5  lr: 0.001")
+
+
+def test_detectron2_saves_and_evaluates_before_it_prints_the_step(booked, at):
+    log = Console(at, "[%m/%d %H:%M:%S] ")
+    detectron2(log, range(25))
+    log.kill()
+    detectron2(log, range(20, 40))
+    assert figures(booked(log.lines)) == EXPECTED
+
+
+def nanotron(log, steps):
+    log.say("Config(general=GeneralArgs(project='lab',")
+    log.say("  checkpoints=CheckpointsArgs(checkpoints_path=PosixPath('/ckpt/a'),")
+    log.say("Loading weights from /ckpt/a/20" if steps[0] > 1 else "No checkpoint path provided.")
+    log.say(f"mbs: 2 | train_steps: 40 | start_iteration_step: {steps[0] - 1}", after=10)
+    for step in steps:
+        timing = "consumed_tokens: 1M | elapsed_time_per_iteration_ms: 10K"
+        log.say(f"iteration: {step} / 40 | {timing} | lm_loss: 2.5", after=10)
+        if step == 20:
+            log.say("Saving checkpoint at /ckpt/a/20")
+            log.now += 30
+
+
+def test_nanotron_writes_the_month_first(booked, at):
+    log = Console(at, "%m/%d/%Y %H:%M:%S [INFO|DP=0|PP=0|TP=0]: ")
+    nanotron(log, range(1, 26))
+    log.now += 200
+    nanotron(log, range(21, 41))
+    run = booked(log.lines)
+    assert figures(run) == EXPECTED | {"evaluation": 0}
+    assert run.start.startswith("2026-03-02")
+
+
+def test_deepspeed_around_a_loop(booked, at):
+    log = Console(at, "[%Y-%m-%d %H:%M:%S,000] [INFO] [logging.py:96:log_dist] [Rank 0] ")
+    file = "/ckpt/a/global_step20/mp_rank_00_model_states.pt"
+    for steps in (range(1, 26), range(21, 41)):
+        log.say("DeepSpeed info: version=0.16.0, git-hash=unknown")
+        if steps[0] > 1:
+            log.say(f"[Torch] Loading checkpoint from {file}...")
+            log.say(f"[Torch] Loaded checkpoint from {file}.", after=10)
+        for step in steps:
+            log.say(f"step={step}, skipped=0, lr=[0.001], mom=[(0.9, 0.95)]", after=10)
+            if step == 20:
+                log.say("[Torch] Checkpoint global_step20 is about to be saved!")
+                log.say(f"Saving model checkpoint: {file}")
+                log.say("[Torch] Checkpoint global_step20 is ready now!", after=30)
+            if step == 30:
+                log.print("validation loss 2.6", after=70)
+        if steps[0] == 1:
+            log.kill()
+    assert figures(booked(log.lines)) == EXPECTED
+
+
+def verl(log, steps, inside):
+    log.say("Started a local Ray instance.")
+    log.print("'default_local_dir': '/ckpt/a',")
+    log.print("Resuming from /ckpt/a/global_step_20" if steps[0] > 1 else "Training from scratch")
+    for step in steps:
+        name, seconds = {20: ("save_checkpoint", 30), 30: ("testing", 70)}.get(step, ("adv", 0))
+        timers = [f"timing_s/{name}:{seconds}.0", f"timing_s/step:{10 + seconds * inside}.0"]
+        if step == 20:
+            log.print("local_global_step_folder: /ckpt/a/global_step_20")
+        timing = " - ".join(timers if inside else reversed(timers))
+        log.print(f"step:{step} - actor/pg_loss:0.01 - {timing}", after=10 + seconds)
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_verl_times_its_pauses_inside_or_outside_the_step(booked, at, inside):
+    log = Console(at, "%Y-%m-%d %H:%M:%S,000\tINFO worker.py:1 -- ")
+    verl(log, range(1, 26), inside)
+    log.kill()
+    verl(log, range(21, 41), inside)
+    assert figures(booked(log.lines)) == EXPECTED
+
+
+def test_composer_is_timed_by_its_speed_monitor(booked):
+    lines = ["composer_version: 0.30.0"]
+    for step in range(1, 41):
+        hours = (36 * step + 72 * (step > 30)) / 3600
+        lines += [f"[batch={step}/40]:", "\t Train loss/train/total: 2.5000"]
+        lines += [f"\t Train time/total: {hours:.4f}"]
+        lines += ["[Eval batch=7/7] Eval on eval data:"] * (step == 30)
+    run = booked(lines)
+    assert (run.last_step, run.completed) == (40, True)
+    assert (run.seconds["productive"], run.seconds["evaluation"]) == pytest.approx((1440, 72))
+
+
+def test_nemo_1_counts_by_its_bar(booked, at):
+    lines = [f"[NeMo I {at(0)} exp_manager:396] Experiments will be logged at /exp/a"]
+    for step in range(1, 41):
+        spent = 10 * step + 100 * (step > 20)
+        clock = f"{spent // 60:02}:{spent % 60:02}"
+        lines += [f"Epoch 0: : 5%|#| {step}/40 [{clock}<01:00, reduced_train_loss=2.500]"]
+        if step == 20:
+            lines += ["Validation DataLoader 0: 100%|#| 7/7 [01:10<00:00,  0.10it/s]"]
+            lines += [
+                "Epoch 0, global step 20: 'val_loss' reached 2.6 (best 2.6), "
+                "saving model to '/exp/a/gpt-step=20.ckpt' as top 1"
+            ]
+    assert figures(booked(lines)) == EXPECTED | {"attempts": 1, "lost_steps": 0}

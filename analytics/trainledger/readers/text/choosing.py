@@ -96,7 +96,8 @@ def _unless_a_guess_is_better(trainer: Trainer, lines: Lines) -> Grammar:
     guessed = patterns.grammar_of(found, inferred=True)
     steps = others.filter(TEXT.str.contains(found["step"]))
     if not (announced or trainer.prefer_guess):
-        return guessed if steps.height >= _MANY_MORE * fitting else trainer.grammar()
+        needed = _ENOUGH_STEPS if "loss" in found else _MANY_MORE * fitting
+        return guessed if steps.height >= needed else trainer.grammar()
     stamped = steps.select(stamp_in(TEXT).is_not_null().sum()).item()
     needed = fitting if trainer.prefer_guess else _MANY_MORE * fitting
     better = "loss" in found and stamped >= max(needed, steps.height / 2)

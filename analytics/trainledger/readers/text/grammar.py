@@ -64,7 +64,7 @@ def setting(name: Setting, value: object) -> Mark:
 class Rule:
     """A line that holds `literal` and matches `pattern` is an event.
 
-    The groups `step`, `value`, and `seconds` or `ms` fill the event's fields.
+    The groups `step`, `value`, and `seconds`, `ms` or `clock` (1:02:03) fill the event's fields.
     """
 
     literal: str
@@ -95,6 +95,9 @@ class Rule:
         mark = Mark(self.kind, self.name, groups.get("value"), hint=self.hint)
         mark.step = int(step.replace(",", "")) + self.step_offset if step else None
         mark.duration_s = float(seconds) if seconds else float(ms) / 1000 if ms else None
+        if clock := groups.get("clock"):
+            parts = reversed(clock.split(":"))
+            mark.duration_s = sum(float(part) * 60**place for place, part in enumerate(parts))
         own = [mark] if self.name or self.kind != Event.SETTING else []
         return [*own, *(self.more(found) if self.more else ())]
 

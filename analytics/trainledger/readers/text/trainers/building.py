@@ -54,7 +54,7 @@ def step_lines(entry: StepsEntry) -> StepLines:
     for name in entry.fields:
         _check_choice("fields", name, _FIELDS)
     fields = {name: _field(name, given) for name, given in entry.fields.items()}
-    step = _field("step", entry.pattern) + entry.offset
+    step = _field("step", entry.pattern)
     if "epoch_length" in fields and "epoch" in fields:
         step += ((fields.pop("epoch") - 1) * fields["epoch_length"]).fill_null(0)
     spec = StepLines(

@@ -14,7 +14,7 @@ from trainledger import config
 from trainledger.errors import InputError, about
 from trainledger.locations import DATA_DIR
 from trainledger.readers.text import phrases
-from trainledger.readers.text.grammar import Grammar, Rule
+from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.trainers import building
 from trainledger.readers.text.trainers.megatron import MEGATRON
 from trainledger.readers.text.trainers.schema import TrainerEntry
@@ -66,29 +66,20 @@ def load(path: Path) -> Grammar:
         entry = config.build(TrainerEntry, _table(path))
         with about("steps"):
             steps = building.step_lines(entry.steps) if entry.steps else None
+        rules = []
+        for at, rule in enumerate(entry.rules, 1):
+            with about(f"rule {at} ({rule.literal!r})"):
+                rules.append(building.rule(rule))
         if unknown := set(entry.usual_phrases) - set(phrases.USUAL):
             raise InputError(f"usual_phrases: {min(unknown)!r} is none of {list(phrases.USUAL)}.")
     return Grammar(
         name=path.stem,
         banners=entry.banners,
         steps=steps,
-        rules=_rules(path),
+        rules=tuple(rules),
         patterns={name: phrases.USUAL[name] for name in entry.usual_phrases},
         date_order=entry.date_order,
     )
-
-
-@cache
-def _rules(path: Path) -> tuple[Rule, ...]:
-    rules = []
-    with about(path):
-        entry = config.build(TrainerEntry, _table(path))
-        for at, rule in enumerate(entry.rules, 1):
-            with about(f"rule {at} ({rule.literal!r})"):
-                rules.append(building.rule(rule))
-        for name in entry.include:
-            rules += _rules(path.with_stem(name))
-    return tuple(rules)
 
 
 @cache

@@ -35,8 +35,6 @@ class StepsEntry:
 
     literals: tuple[str, ...]
     pattern: str
-    offset: int = 0
-    """Added to the step, for a trainer whose checkpoints count otherwise than its step lines."""
     total: Fields | None = None
     """The declared last step."""
     total_offset: int = 0
@@ -89,7 +87,5 @@ class TrainerEntry:
     date_order: Literal["dmy", "mdy"] | None = None
     usual_phrases: tuple[str, ...] = ()
     """Keys of `phrases.USUAL`, for events that users print in their own words."""
-    include: tuple[str, ...] = ()
-    """Other files, whose rules hold here too."""
     steps: StepsEntry | None = None
     rules: tuple[RuleEntry, ...] = ()
