@@ -89,7 +89,7 @@ def _table(path: Path) -> Mapping[str, Any]:
 
 def _trainer(path: Path) -> Trainer:
     with about(path):
-        table = dict(_table(path)) | {"rules": []}
+        table = {**_table(path), "rules": []}
         if isinstance(steps := table.get("steps"), dict):
             table["steps"] = steps | {"samples": [], "fields": {}}
         entry = config.build(TrainerEntry, table)
