@@ -6,7 +6,6 @@ their own repositories: they are fetched with git, or taken from the clones in -
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import repositories, scoring
-from benchmarks.harness import TRAINLEDGER, WORK, report
+from benchmarks.harness import TRAINLEDGER, WORK, isolated_env, report
 
 LISTS = Path(__file__).with_name("real")
 LEAST_RIGHT_PERCENT = 85
@@ -54,12 +53,11 @@ def judge(case: Case, clone: Path) -> tuple[str, list[str]]:
     """Runs one case in an empty workspace. Returns its verdict, and lines that explain a miss."""
     with tempfile.TemporaryDirectory() as scratch:
         repositories.copy_files(clone, case.commit, case.paths, Path(scratch, "in"))
-        isolated = {f"TRAINLEDGER_{name}": f"{scratch}/{name}" for name in ("WORKSPACE", "CONFIG")}
         try:
             done = subprocess.run(
                 [TRAINLEDGER, *case.run, "--json"],
                 cwd=scratch,
-                env=os.environ | isolated,
+                env=isolated_env(scratch),
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",

@@ -6,7 +6,6 @@ side by side on the CPU, mostly asleep, for about six minutes.
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import TRAINLEDGER, WORK, report
+from benchmarks.harness import TRAINLEDGER, WORK, isolated_env, report
 from benchmarks.trainer_jobs import JOBS, PACKAGES, Job, describe_environment, run_job
 from benchmarks.true_times import Truth, read_truth
 
@@ -48,10 +47,9 @@ def find_misses(job: Job, truth: Truth, runs: list[dict[str, Any]]) -> list[str]
 def analyze(folder: Path) -> list[dict[str, Any]]:
     """The runs that Trainledger finds in `logs/`. It is never shown the truth."""
     with tempfile.TemporaryDirectory() as scratch:
-        isolated = {f"TRAINLEDGER_{name}": f"{scratch}/{name}" for name in ("WORKSPACE", "CONFIG")}
         command = [TRAINLEDGER, "analyze", "logs", "--json"]
         done = subprocess.run(
-            command, cwd=folder, env=os.environ | isolated, stdout=subprocess.PIPE, check=False
+            command, cwd=folder, env=isolated_env(scratch), stdout=subprocess.PIPE, check=False
         )
     return [] if done.returncode else json.loads(done.stdout)["runs"]
 

@@ -46,6 +46,12 @@ def measure(*command: object, env: dict[str, str] | None = None) -> Measured:
     return Measured(wall_s, cpu_s, peak_mb, done.stdout)
 
 
+def isolated_env(scratch: str) -> dict[str, str]:
+    """The environment, with `scratch` in place of the developer's workspace and settings."""
+    own = {f"TRAINLEDGER_{name}": f"{scratch}/{name.lower()}" for name in ("WORKSPACE", "CONFIG")}
+    return os.environ | own
+
+
 def peer_python(name: str, *requirements: str) -> Path:
     """The Python of an environment of its own, made once, that holds `requirements`."""
     home = WORK / f"env-{name}"
