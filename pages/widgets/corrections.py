@@ -157,7 +157,7 @@ def _show(row: view.Listed) -> None:
         with st.container(gap=None):
             st.text(view.described(one))
             if row.state and not row.undone:
-                st.markdown(f":orange-badge[not in force] {plain(row.state)}")
+                st.markdown(f":orange[:material/block:] {plain(row.state)}")
             by = f"{one.author}, {when(one.created)}"
             said = [row.about, by, row.remark, row.state if row.undone else ""]
             st.caption(plain(" · ".join(filter(None, said))))

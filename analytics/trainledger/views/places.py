@@ -11,8 +11,7 @@ from trainledger.workspace.places import Place, in_words
 
 def described(place: Place) -> str:
     below = " and the folders below it" if place.subfolders else ""
-    origin = f"from {place.name}{below}" if place.kind == "folder" else f"of {place.name}"
-    return f"New files {origin} get {in_words(place.options)}."
+    return f"New files from the {place.kind} {place.name}{below} get {in_words(place.options)}."
 
 
 def by_folder(sources: Iterable[StoredSource]) -> dict[str, list[StoredSource]]:
