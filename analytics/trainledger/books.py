@@ -298,7 +298,7 @@ class Anomaly:
 
 @dataclass(frozen=True, kw_only=True)
 class Totals:
-    """Entries added up. A ratio is None when no time is covered."""
+    """Entries added up. A ratio is None where most of the time is unknown."""
 
     seconds: Mapping[str, float]
     phases: Mapping[str, float]
@@ -343,7 +343,8 @@ class Totals:
         return sum(part for account, part in self.seconds.items() if account != "unknown")
 
     def _of_covered(self, seconds: float) -> float | None:
-        return seconds / self.covered_s if self.covered_s > 0 else None
+        is_known = self.covered_s > 0 and self.covered_s >= self.seconds["unknown"]
+        return seconds / self.covered_s if is_known else None
 
     @property
     def goodput(self) -> float | None:
@@ -415,7 +416,7 @@ class Run:
     corrections: tuple[Correction, ...] = ()
     trust: Trust
     links: tuple[Link, ...] = ()
-    """One for each attempt but the first."""
+    """For each attempt but the first, unless the attempt that it joined was split off."""
     offers: tuple[Offer, ...] = ()
     warnings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()

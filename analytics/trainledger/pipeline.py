@@ -74,7 +74,8 @@ def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Book
         notices=(
             *(notice for source in sources for notice in source.notices),
             *logs.notices,
-            *_in_no_run(logs, found.runs),
+            *found.left_out,
+            *_in_no_run(logs, found),
             *(notice for run in explained.runs for notice in run.notices),
         ),
     )
@@ -85,11 +86,13 @@ def _runs(logs: ledger.Logs, corrections: Sequence[Correction]) -> WithChains:
     """The runs of the logs and of the chains of jobs, in order of start."""
     bound = [one for one in corrections if binding.is_bound(one)]
     of_attempts = [one for one in bound if one.kind != "chain"]
-    logged = [run for part in synthetic_data.apart(logs) for run in ledger.book(part, of_attempts)]
-    found = book_chains(logs.jobs, bound, logged)
+    ledgers = [ledger.book(part, of_attempts) for part in synthetic_data.apart(logs)]
+    found = book_chains(logs.jobs, bound, [run for one in ledgers for run in one.runs])
+    refused = {key: why for one in ledgers for key, why in one.refused.items()} | found.refused
     runs = (replace(run, synthetic=synthetic_data.is_synthetic(run)) for run in found.runs)
     ordered = sorted(runs, key=lambda run: (not run.dated, run.dated and run.start))
-    return replace(found, runs=tuple(ordered))
+    left_out = tuple(notice for one in ledgers for notice in one.notices)
+    return replace(found, runs=tuple(ordered), refused=refused, left_out=left_out)
 
 
 def _inherited(correction: Correction, heirs: Mapping[str, str]) -> Correction:
@@ -123,8 +126,9 @@ def _canonical(records: pl.DataFrame) -> pl.DataFrame:
     return records.with_columns(node=canonical_column(pl.col("node")))
 
 
-def _in_no_run(logs: ledger.Logs, runs: Sequence[Run]) -> Iterator[Notice]:
-    used = {span.source_id for run in runs for attempt in run.attempts for span in attempt.spans}
+def _in_no_run(logs: ledger.Logs, found: WithChains) -> Iterator[Notice]:
+    used = {s.source_id for run in found.runs for attempt in run.attempts for s in attempt.spans}
+    used |= {one.source_id or "" for one in found.left_out}
     for reading in logs.readings:
         if reading["events"].height and reading.source.id not in used:
             yield notice("in_no_run", source_id=reading.source.id)

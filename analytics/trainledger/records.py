@@ -98,6 +98,8 @@ class Setting(StrEnum):
     """The model's size, as the log spells it."""
     OPTION = "option"
     """`value` is `name=value` for a setting that tells experiments apart, such as `lr=0.001`."""
+    TRACKER_RUN = "tracker_run"
+    """The name of the folder in which W&B keeps its copy of this launch's output."""
     PURPOSE = "purpose"
     """`inference`, for a job that loads weights and does not train them."""
     SUBMITTED = "submitted"
@@ -111,6 +113,10 @@ class Setting(StrEnum):
     """The parallel layout, such as `tp=8 pp=4 cp=1 dp=16`."""
     HOST = "host"
     """`value` is the name of the host that runs `rank`."""
+
+
+TRACKER_RUN = r"run-\d{8}_\d{6}-\w+"
+"""How W&B names a launch's folder."""
 
 
 class Ending(StrEnum):

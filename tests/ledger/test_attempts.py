@@ -105,8 +105,8 @@ def test_the_newest_export_wins():
 
 
 def test_people_can_split_and_merge_runs():
-    log = Log().launch().steps(30).save().end().wait(100).launch(30).steps(30).save()
-    other = Log("other.log", at=2000).launch(60, folder="/ckpt/moved").steps(10)
+    log = Log().launch(model="a").steps(30).save().end().wait(100).launch(30).steps(30).save()
+    other = Log("other.log", at=2000).launch(60, folder="/ckpt/moved", model="b").steps(10)
     split, merge = correction("split", 600), correction("merge", 100, other_time=T0 + 2100)
     assert [len(run.attempts) for run in booked(log, other, corrections=[split]).runs] == [1, 1, 1]
     merged = booked(log, other, corrections=[merge])

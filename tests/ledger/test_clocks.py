@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 from tests.ledger.building import T0, Log, booked, export, one_run, spent
+from tests.wording import warnings_of
 from trainledger.records import ReadOptions
 
 BERLIN = ReadOptions(timezone="Europe/Berlin")
@@ -34,7 +35,7 @@ def test_a_log_through_the_hour_that_comes_twice():
 
 def test_a_clock_that_goes_back_without_a_zone_is_pointed_out():
     run = one_run(Log(clock="local").launch().steps(100).wait(-3600).steps(500))
-    assert any("clock goes back at step 101" in warning for warning in run.warnings)
+    assert any("clock goes back at step 101" in warning for warning in warnings_of(run))
 
 
 def test_a_yearless_stamp_takes_the_year_of_its_neighbours_across_new_year():
@@ -72,4 +73,4 @@ def test_attempts_with_elapsed_time_alone_are_laid_end_to_end_with_a_warning():
     log.now = 0
     run = one_run(log.launch(30).steps(30))
     assert (run.dated, run.totals().wall_s) == (False, 740)
-    assert "upper bound" in run.warnings[0]
+    assert "upper bound" in warnings_of(run)[0]

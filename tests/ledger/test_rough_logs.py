@@ -3,6 +3,7 @@
 import pytest
 
 from tests.ledger.building import T0, Log, booked, export, one_run, spent
+from tests.wording import warnings_of
 from trainledger.pipeline import analyze_paths
 
 HOUR = 3600
@@ -19,7 +20,7 @@ def resumed(path="b.log", at=900, **source):
 
 
 def says(run, words):
-    return any(words in warning for warning in run.warnings)
+    return any(words in warning for warning in warnings_of(run))
 
 
 def test_a_log_without_its_beginning_hides_steps_and_no_start_up():
@@ -104,7 +105,7 @@ def test_an_export_that_keeps_each_step_once_hides_no_restart():
     assert spent(one_run(crashed(), resumed(), tracker)) == spent(one_run(crashed(), resumed()))
 
 
-@pytest.mark.parametrize(("lasted", "attempts", "unknown"), [(30, 3, None), (3000, 2, 3000)])
+@pytest.mark.parametrize(("lasted", "attempts", "unknown"), [(30, 3, None), (3000, 3, 3000)])
 def test_a_job_that_dies_before_its_trainer_speaks_is_an_attempt(lasted, attempts, unknown):
     jobs = export((1, "FAILED", 0, 790), (2, "FAILED", 900, 900 + lasted))
     launcher = Log("2.log", 900, job_id="2").end(after=lasted)
@@ -112,9 +113,9 @@ def test_a_job_that_dies_before_its_trainer_speaks_is_an_attempt(lasted, attempt
     assert (len(run.attempts), spent(run).get("unknown")) == (attempts, unknown)
 
 
-def test_another_jobs_crash_is_no_attempt():
+def test_another_jobs_crash_is_a_run_of_its_own():
     other = Log("9.log", 5000, job_id="9").say("wrapper_start").end(after=30)
-    assert len(one_run(crashed(job_id="1"), other).attempts) == 1
+    assert [len(run.attempts) for run in booked(crashed(job_id="1"), other).runs] == [1, 1]
 
 
 def test_a_requeue_that_dies_early_in_the_same_file_is_an_attempt(tmp_path):

@@ -1,45 +1,99 @@
 """Records to runs, with every second in one account.
 
-`settle` puts all files on one clock. `book` then cuts each log into pieces (`pieces`), groups
-those into attempts (`grouping`, `attempts`), chains attempts into runs (`chains`) and books each
-(`booking`, `runs`).
+`settle` puts all files on one clock. `book` then puts each attempt together (`launches`), joins
+attempts into runs where there is evidence (`linking`), and books and checks each (`accounts`).
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
-from trainledger.books import Correction, Run
-from trainledger.ledger.accounts.job_runs import book_jobs
+from trainledger.books import Correction, Link, Offer, Run
 from trainledger.ledger.accounts.runs import book_run
-from trainledger.ledger.launches import early_deaths
-from trainledger.ledger.launches.attempts import draft_attempts
-from trainledger.ledger.launches.exports import cut_at_launches, renumbered
-from trainledger.ledger.launches.grouping import add_fragments, group
-from trainledger.ledger.launches.pieces import cut_pieces
-from trainledger.ledger.launches.scheduler_rows import job_finder, join_rows, rows_without_logs
-from trainledger.ledger.linking.chains import chain_attempts
+from trainledger.ledger.launches import find_attempts
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.ledger.launches.scheduler_rows import rows_without_logs
+from trainledger.ledger.linking.corrected import apply_corrections
+from trainledger.ledger.linking.linker import Chain, Linked, link
+from trainledger.ledger.linking.summaries import summarise
 from trainledger.ledger.logs import Logs, settle
+from trainledger.notices import Notice, notice
 
-__all__ = ["Logs", "book", "settle"]
+__all__ = ["Ledger", "Logs", "book", "settle"]
 
 
-def book(logs: Logs, corrections: Sequence[Correction] = ()) -> tuple[Run, ...]:
-    """The runs, in order of start. Their incidents have a cost but no cause yet."""
+@dataclass(frozen=True)
+class Ledger:
+    runs: tuple[Run, ...]
+    """In order of their first attempts. Their incidents have a cost but no cause yet."""
+    refused: dict[str, Notice]
+    """By id, the merges that cannot be applied."""
+    notices: tuple[Notice, ...]
+    """About files that are in no run."""
+
+
+def book(logs: Logs, corrections: Sequence[Correction] = ()) -> Ledger:
+    found = find_attempts(logs)
+    drafts = [draft for draft in found if not draft.only_loads_weights]
+    summaries = [summarise(draft) for draft in drafts]
+    linked = link(summaries)
+
+    @cache
+    def find(anchor: str | None) -> int | None:
+        return next((at for at, one in enumerate(drafts) if anchor in one.anchors), None)
+
+    refused = apply_corrections(linked, summaries, corrections, find)
+    chains = sorted(c for c in linked.chains if any(drafts[at].is_training for at in c))
+    unlogged = rows_without_logs(logs.jobs, [draft.row for draft in found if draft.row])
     source_ids = [reading.source.id for reading in logs.readings]
-    pieces, job_of = cut_at_launches(renumbered(cut_pieces(logs))), job_finder(logs)
-    launches = group(pieces, job_of)
-    deaths = early_deaths.find(pieces, launches, job_of)
-    rows = join_rows(launches, logs.jobs) | join_rows(deaths, logs.jobs, by_time=False)
-    for launch, row in rows.items():
-        launch.job_id = row.job_id
-    taken = {piece for launch in deaths for piece in launch.pieces}
-    launches += deaths
-    add_fragments((piece for piece in pieces if piece not in taken), launches, job_of)
-    drafts = draft_attempts(launches, rows, source_ids, logs.doubts)
-    chains = chain_attempts(list(filter(early_deaths.is_credible, drafts)), corrections)
-    chains = list(filter(None, map(early_deaths.without_strangers, chains)))
-    unlogged = rows_without_logs(logs.jobs, [d.row for chain in chains for d in chain if d.row])
-    runs = [book_run(chain, source_ids, unlogged, corrections) for chain in chains]
-    for correction in corrections:
-        if correction.kind == "chain" and (run := book_jobs(logs.jobs, correction, corrections)):
-            runs.append(run)
-    return tuple(sorted(runs, key=lambda run: (not run.dated, run.dated and run.start)))
+    runs = [
+        book_run(
+            [drafts[at] for at in chain], _links(chain, linked), source_ids, unlogged, corrections
+        )
+        for chain in chains
+    ]
+    runs = _with_offers(runs, chains, linked)
+    return Ledger(tuple(runs), refused, _left_out(found, runs))
+
+
+def _links(chain: Chain, linked: Linked) -> tuple[Link, ...]:
+    place = {index: at for at, index in enumerate(chain)}
+    return tuple(
+        Link(attempt=at, **join._replace(earlier=place[join.earlier])._asdict())
+        for index, at in place.items()
+        if (join := linked.joins.get(index)) and join.earlier in place
+    )
+
+
+def _with_offers(runs: Sequence[Run], chains: Sequence[Chain], linked: Linked) -> list[Run]:
+    place = {
+        index: (run, at)
+        for run, chain in zip(runs, chains, strict=True)
+        for at, index in enumerate(chain)
+    }
+    offered = []
+    for run, chain in zip(runs, chains, strict=True):
+        join = linked.offers.get(chain[0])
+        if join and join.earlier in place:
+            other, at = place[join.earlier]
+            offer = Offer(
+                attempt=0,
+                other_run_id=other.id,
+                other_attempt=at,
+                rule=join.rule,
+                shared=join.shared,
+                evidence=join.evidence,
+            )
+            run = replace(run, offers=(offer,))
+        offered.append(run)
+    return offered
+
+
+def _left_out(drafts: Sequence[Draft], runs: Sequence[Run]) -> tuple[Notice, ...]:
+    used = {span.source_id for run in runs for attempt in run.attempts for span in attempt.spans}
+    sources = (piece.source.id for one in drafts if one.only_loads_weights for piece in one.pieces)
+    return tuple(
+        notice("only_loads_weights", source_id=source)
+        for source in dict.fromkeys(sources)
+        if source not in used
+    )

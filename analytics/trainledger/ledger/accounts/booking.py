@@ -1,12 +1,12 @@
 """Takes one lane's attempts through every stage, from their steps' times to their entries."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from trainledger.books import Correction
+from trainledger.ledger.accounts import checks, one_clock
 from trainledger.ledger.accounts.descent import Descent, settle_resumes, trace_descent, trace_island
 from trainledger.ledger.accounts.entries import Entry, weighted
 from trainledger.ledger.accounts.lane_timelines import lay_out
@@ -14,7 +14,6 @@ from trainledger.ledger.accounts.lanes import Extent, Lane, find_extents
 from trainledger.ledger.accounts.sizes import Size, trace_sizes
 from trainledger.ledger.accounts.slowness import Slowness, measure_slowness
 from trainledger.ledger.accounts.timeline import Timeline
-from trainledger.ledger.corrections import locate
 from trainledger.ledger.launches.attempts import Draft, Moment
 from trainledger.ledger.launches.endings import BY_CHOICE
 from trainledger.ledger.launches.scheduler_rows import Row
@@ -61,7 +60,10 @@ class Booking:
             slow=self.slowness.excess,
             unlogged=unlogged,
         )
-        self.entries = list(weighted(lane.book(start, end), self.sizes, self.drafts[0].lane, share))
+        attempts = zip(self.drafts, self.timelines, self.extents, strict=True)
+        doubts = [doubt for attempt in attempts for doubt in checks.doubts(*attempt)]
+        entries = checks.checked(lane.book(start, end), dict.fromkeys(doubts))
+        self.entries = list(weighted(entries, self.sizes, self.drafts[0].lane, share))
         self.jobs_without_logs = lane.jobs_without_logs
 
 
@@ -70,18 +72,18 @@ def prepare(
 ) -> Booking:
     _share_intervals(drafts)
     settle_resumes(drafts)
+    clocked = one_clock.align(drafts)
     _settle_endings(drafts)
-    _join_elapsed_clocks(drafts)
     timelines = lay_out(drafts, source_ids)
     untimed = all(one is None for one in timelines) and any(
         draft.steps.size and not draft.lead.stamped for draft in drafts
     )
-    clocked = all(d.launch and d.end for d in drafts) and not (untimed and _one_instant(drafts))
+    clocked = clocked and not (untimed and _one_instant(drafts))
     timelines = timelines if clocked else [None] * len(drafts)
     extents = find_extents(drafts, timelines) if clocked else []
     stalled = _stalled(drafts, timelines, extents) if clocked else [False] * len(drafts)
     planned = [_seems_planned(*pair) for pair in zip(drafts, stalled, strict=True)]
-    sizes = trace_sizes(drafts, _as_corrected(planned, drafts, extents, corrections))
+    sizes = trace_sizes(drafts, _as_corrected(planned, drafts, corrections))
     return Booking(
         drafts=drafts,
         timelines=timelines,
@@ -112,22 +114,6 @@ def _settle_endings(drafts: Sequence[Draft]) -> None:
     for draft in drafts[:-1]:
         later = {Ending.COMPLETED: Ending.CLEAN_EXIT, Ending.OPEN: Ending.VANISHED}
         draft.ending = later.get(draft.ending, draft.ending)
-
-
-def _join_elapsed_clocks(drafts: Sequence[Draft]) -> None:
-    """Attempts that each count from their own zero are laid end to end."""
-    for before, draft in itertools.pairwise(drafts):
-        if not (draft.elapsed and draft.launch and draft.end and before.end):
-            continue
-        first = np.nanmin(draft.steps["time"]) if draft.lead.stamped else draft.launch.time
-        if first >= before.end.time:  # one clock runs through both
-            draft.launch = draft.launch._replace(time=float(first))
-        else:
-            draft.shift(before.end.time - draft.launch.time)
-            drafts[0].notes.append(
-                "The logs give elapsed time alone, so the waits between attempts are not in the "
-                "books, and goodput is an upper bound. A scheduler export would supply them."
-            )
 
 
 def _stalled(
@@ -165,19 +151,10 @@ def _seems_planned(draft: Draft, stalled: bool) -> bool:
 
 
 def _as_corrected(
-    planned: Sequence[bool],
-    drafts: Sequence[Draft],
-    extents: Sequence[Extent],
-    corrections: Sequence[Correction],
+    planned: Sequence[bool], drafts: Sequence[Draft], corrections: Sequence[Correction]
 ) -> list[bool]:
-    corrected = list(planned)
-    for correction in corrections:
-        if correction.kind == "cause" and correction.planned is not None:
-            spans = (
-                (draft.cluster, draft.job_id, extent.launch.time, extent.end.time)
-                for draft, extent in zip(drafts, extents, strict=False)
-            )
-            index = locate(spans, correction.cluster, correction.job_id, correction.time)
-            if index is not None:
-                corrected[index] = correction.planned
-    return corrected
+    said = {one.attempt: one.planned for one in corrections if one.planned is not None}
+    return [
+        next((said[anchor] for anchor in draft.anchors if anchor in said), seems)
+        for draft, seems in zip(drafts, planned, strict=True)
+    ]

@@ -30,6 +30,8 @@ class WithChains:
     """For the anchor of each job that has logs, the anchor of its last attempt."""
     refused: dict[str, Notice]
     """By id, the chains that gave way altogether."""
+    left_out: tuple[Notice, ...] = ()
+    """About files that are in no run."""
 
 
 def book_chains(
@@ -56,10 +58,6 @@ def book_chains(
         for stretch, following in _stretches(members, free, corrections):
             runs.append(_run(chain, stretch, following, corrections, notices))
     return WithChains((*_with_job_anchors(logged, heirs), *runs), heirs, refused)
-
-
-def book_jobs(*_: object) -> Run | None:
-    return None
 
 
 def _members(jobs: pl.DataFrame, chain: Correction) -> tuple[list[Row], int]:

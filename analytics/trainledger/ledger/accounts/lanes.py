@@ -10,14 +10,14 @@ from trainledger.ledger.accounts.descent import Descent
 from trainledger.ledger.accounts.entries import Entry
 from trainledger.ledger.accounts.timeline import Timeline
 from trainledger.ledger.accounts.training_entries import training_entries
+from trainledger.ledger.accounts.unknowns import Unknown
 from trainledger.ledger.launches.attempts import Draft, Moment, moment
 from trainledger.ledger.launches.scheduler_rows import Row, likeness
 from trainledger.records import Ending, Event
-from trainledger.units import HOUR
+from trainledger.units import DAY, HOUR, MINUTE
 
-_UNPLACED = "Its steps have neither stamps nor durations"
-_ZONE = "The kill came after a hang, or is stamped in another zone"
-_UNSEEN = "An attempt saves steps that no line reports"
+_EARLY_DEATH_S = 15 * MINUTE
+"""A longer job in which no trainer is recognised may have trained."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,12 @@ class Lane:
         last = len(self.drafts) - 1
         if doubtful_s := self.drafts[-1].doubtful_s:
             ended = self.extents[-1].end
-            self._upto(ended._replace(time=ended.time + doubtful_s), "unknown", last, note=_ZONE)
+            self._upto(
+                ended._replace(time=ended.time + doubtful_s),
+                "unknown",
+                last,
+                note=Unknown.KILL_OR_ZONE,
+            )
         account = {Ending.COMPLETED: "idle", Ending.OPEN: "unknown"}.get(self.drafts[-1].ending)
         self._upto(end, account or "wait", last, last, held=None, note="Other islands go on")
         return self.entries
@@ -89,8 +94,7 @@ class Lane:
         """The attempts whose gap before them is unknown, and why."""
         hidden = {}
         for index in self.descent.after_gap:
-            why = f"Step {self.drafts[index].resume:,}, where training resumes, is in no log"
-            hidden[index] = why
+            hidden[index] = why = Unknown.LOG_MISSING
             while index > 1 and not self.drafts[index - 1].steps.size:
                 hidden[index := index - 1] = why
         return hidden
@@ -121,7 +125,7 @@ class Lane:
                 until.line,
                 incident if is_phase else None,
                 held,
-                note,
+                note and str(note),
             )
         )
         self.cursor = until
@@ -132,38 +136,50 @@ class Lane:
         if why_unknown:
             self._upto(launch, "unknown", index - 1, held=None, note=why_unknown)
             return
+        if before.elapsed != draft.elapsed:
+            self._upto(launch, "unknown", index - 1, held=None, note=Unknown.UNDATED_GAP)
+            return
         known = before.row or draft.row
         for row in self.unlogged.get(likeness(known), ()) if known else ():
             if self.cursor.time <= row.start < (row.end or np.inf) <= launch.time:
-                self._upto(
-                    Moment(row.start, row.evidence), "wait", index - 1, index - 1, held=False
-                )
-                note = f"Job {row.job_id} has no log"
+                self._wait(Moment(row.start, row.evidence), row.submit, index - 1, held=False)
+                note = Unknown.JOB_WITHOUT_LOG
                 self._upto(Moment(row.end or 0.0, row.evidence), "unknown", index - 1, note=note)
                 self.jobs_without_logs.append(row)
-        self._upto(launch, "wait", index - 1, index - 1, held=held)
+        self._wait(launch, draft.submitted, index - 1, held=held)
+
+    def _wait(self, until: Moment, submitted: float | None, index: int, held: bool | None) -> None:
+        """Nothing tells an outage from a holiday, so a long wait counts only while a job queued."""
+        queued = until._replace(time=min(submitted or np.inf, until.time))
+        if not held and queued.time - self.cursor.time > DAY:
+            self._upto(queued, "unknown", index, held=held, note=Unknown.LONG_WAIT)
+        self._upto(until, "wait", index, index, held=held)
 
     def _attempt(self, index: int, *, log_is_cut: bool) -> None:
         draft, timeline, end = self.drafts[index], self.timelines[index], self.extents[index].end
         unplaced = timeline is None and draft.steps.size and not draft.lead.at_start
-        if unplaced or draft.trained_unseen:
+        unrecognised = (
+            not draft.is_of_known_trainer and end.time - self.cursor.time > _EARLY_DEATH_S
+        )
+        if unplaced or unrecognised or draft.trained_unseen:
             ready = draft.latest(Event.TRAIN_START) or self.cursor
             self._start_up(index, min(ready, end, key=_time))
-            self._upto(end, "unknown", index, note=_UNPLACED if unplaced else _UNSEEN)
+            why = Unknown.UNTIMED_STEPS if unplaced else Unknown.UNSEEN_STEPS
+            self._upto(end, "unknown", index, note=why)
             return
         if timeline is None or timeline.ready is None:
             seen = draft.last_line if draft.ending == Ending.OPEN else None
             self._start_up(index, min(seen or end, end, key=_time))
-            self._upto(end, "unknown", index, note="The log stops")
+            self._upto(end, "unknown", index, note=Unknown.LOG_STOPS)
             return
         if self._began_unseen(index, timeline.ready):
-            self._upto(timeline.ready, "unknown", index, note="The log's beginning is missing")
+            self._upto(timeline.ready, "unknown", index, note=Unknown.BEGINNING_MISSING)
         self._start_up(index, timeline.ready)
         self._training(index, timeline)
         silent = self.stalled[index] and Event.END not in draft.marks
         exited = draft.ending in (Ending.CLEAN_EXIT, Ending.COMPLETED)
         if draft.ending == Ending.OPEN or (silent and (log_is_cut or exited)):
-            self._upto(end, "unknown", index, note="The log stops")
+            self._upto(end, "unknown", index, note=Unknown.LOG_STOPS)
         elif draft.ending == Ending.COMPLETED:
             self._upto(end, "idle", index, note="Shutdown after the last step")
         else:

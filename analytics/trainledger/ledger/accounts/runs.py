@@ -1,29 +1,37 @@
 """Assembles a `Run` from a chain of attempts."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from trainledger.books import Attempt, Correction, Run, Save, Trust
+from trainledger.books import Attempt, Correction, Link, Run, Save, Totals
 from trainledger.ledger.accounts import entries as rows
+from trainledger.ledger.accounts import trust
 from trainledger.ledger.accounts.booking import Booking, prepare
 from trainledger.ledger.accounts.caveats import caveats
 from trainledger.ledger.accounts.entries import Entry
 from trainledger.ledger.accounts.incidents import find_incidents
 from trainledger.ledger.accounts.step_frame import step_frame
-from trainledger.ledger.corrections import applied_pauses, located
+from trainledger.ledger.corrections import applied_pauses, corrections_of
+from trainledger.ledger.launches import names
 from trainledger.ledger.launches.attempts import Draft
 from trainledger.ledger.launches.scheduler_rows import Row
-from trainledger.notices import notice
+from trainledger.notices import Notice, notice
 from trainledger.records import Ending, Event, Setting
 
-SYNTHETIC_PREFIX = "synthetic-"
+_BY_CIRCUMSTANCE = ("same_file", "same_job_name")
+_PLAIN_FOLDER = re.compile(
+    r"(?:checkpoints?|ckpts?|outputs?|out|logs?|results?|models?|runs?|saves?|saved|files|wandb"
+    r"|work_dirs?|lightning_logs|version_|run-\S+|None|[\W\d_])*"
+)
 
 
 def book_run(
     chain: Sequence[Draft],
+    links: Sequence[Link],
     source_ids: Sequence[str],
     unlogged: Mapping[object, Sequence[Row]],
     corrections: Sequence[Correction],
@@ -38,26 +46,33 @@ def book_run(
     in_lanes = [where[index] for index in range(len(chain))]
     attempts = tuple(_attempt(*place) for place in in_lanes)
     cluster = next((draft.cluster for draft in chain if draft.cluster), None)
-    own = located(attempts, cluster, corrections)
+    own = corrections_of(attempts, corrections)
     entries, paused_s = applied_pauses(_entries(lanes, places, unlogged), attempts, own)
     lost = _lost_steps(lanes, places)
     unsaved_steps, unsaved_s = _unsaved(lanes[0]) if chain[0].lane is None else (None, None)
     stepping = [attempt for attempt in attempts if attempt.last_step is not None]
     timed = [attempt for attempt in attempts if attempt.launch is not None]
-    name, first_row = _name(chain), chain[0].row
-    run = Run(
-        id=f"r-{attempts[0].anchors[0]}",
-        name=name,
+    run_id, frame = f"r-{attempts[0].anchors[0]}", rows.frame(entries)
+    totals = Totals.of(frame)
+    notices = _notices(chain, links, entries, totals, caveats(lanes, unlogged))
+    guessed = any(draft.lead.source.inferred for draft in chain if draft.steps.size)
+    rated = trust.judge(
+        totals, [*notices, *[notice("lines_guessed")] * guessed], trained=bool(stepping)
+    )
+    launch, submitted = attempts[0].launch, chain[0].submitted
+    return Run(
+        id=run_id,
+        name=_name(chain),
         cluster=cluster,
         attempts=attempts,
-        entries=rows.frame(entries),
+        entries=frame,
         steps=step_frame(in_lanes, source_ids),
         incidents=find_incidents(
             attempts, [lane.planned[n] for lane, n in in_lanes], entries, lost
         ),
         start=min((attempt.launch or 0.0 for attempt in timed), default=None),
         end=max((lane.end.time for lane in lanes if lane.extents), default=None),
-        dated=bool(timed) and all(draft.dated for draft in chain),
+        dated=bool(timed) and _is_dated(chain),
         completed=any(lane.drafts[-1].ending == Ending.COMPLETED for lane in lanes),
         accelerators=_full_size(lanes),
         first_step=stepping[0].first_step if stepping else None,
@@ -65,7 +80,7 @@ def book_run(
         lost_steps=sum(lost.values()) if stepping else None,
         unsaved_steps=unsaved_steps,
         unsaved_s=unsaved_s,
-        queued_s=first_row.start - first_row.submit if first_row and first_row.submit else None,
+        queued_s=max(0.0, launch - submitted) if launch and submitted else None,
         paused_s=paused_s,
         pace_s=next((lane.slowness.pace_s for lane in lanes if lane.slowness.pace_s), None),
         slowdowns=tuple(
@@ -73,10 +88,36 @@ def book_run(
             for lane, place in zip(lanes, places, strict=True)
             for slowdown in lane.slowness.slowdowns
         ),
-        trust=Trust("measured", notice("stamped_steps")),
-        synthetic=name.startswith(SYNTHETIC_PREFIX),
+        trust=replace(rated, reason=replace(rated.reason, run_id=run_id)),
+        links=tuple(links),
+        notices=tuple(replace(one, run_id=run_id) for one in notices),
     )
-    return replace(run, warnings=tuple(caveats(run, lanes, unlogged)))
+
+
+def _notices(
+    chain: Sequence[Draft],
+    links: Sequence[Link],
+    entries: Sequence[Entry],
+    totals: Totals,
+    others: Sequence[Notice],
+) -> list[Notice]:
+    found = [trust.unknown_time(entries, totals)]
+    if not totals.wall_s and any(draft.steps.size for draft in chain):
+        found.append(notice("no_clock"))
+    afresh = [chain[link.attempt] for link in links if link.rule in _BY_CIRCUMSTANCE]
+    afresh = [draft for draft in afresh if draft.afresh and draft.steps.size]
+    if afresh and totals.seconds["lost_progress"] > 0.01 * totals.wall_s:
+        lead = afresh[-1].lead
+        found.append(
+            notice("joined_by_circumstance", source_id=lead.source.id, line=lead.first_line)
+        )
+    return list(dict.fromkeys([*filter(None, found), *others]))
+
+
+def _is_dated(chain: Sequence[Draft]) -> bool:
+    """A launch that died without a step or a stamp takes no time, and so needs no date."""
+    timed = [draft for draft in chain if draft.steps.size or not draft.elapsed]
+    return bool(timed) and all(draft.dated for draft in timed)
 
 
 def _entries(
@@ -119,16 +160,23 @@ def _last_step(stepping: Sequence[Attempt]) -> int | None:
 
 
 def _name(chain: Sequence[Draft]) -> str:
-    def folder(draft: Draft) -> str | None:
-        parts = draft.settings.get(Setting.CHECKPOINT_DIR, "").split("/")
-        plain = ("", ".", "..", "None", "checkpoint", "checkpoints", "ckpt", "ckpts", "outputs")
-        return next((part for part in reversed(parts) if part not in plain), None)
+    """Its run name, else the name of its folder of checkpoints, its job or its log."""
 
-    for draft in chain:
-        if name := draft.settings.get(Setting.RUN_NAME):
-            return name
-    named = (folder(draft) or (draft.row.name if draft.row else None) for draft in chain)
-    return next(filter(None, named), chain[0].lead.stem or "unnamed")
+    def last_telling(path: str) -> str | None:
+        parts = reversed(path.split("/"))
+        return next((part for part in parts if not _PLAIN_FOLDER.fullmatch(part)), None)
+
+    def stated(name: Setting) -> list[str]:
+        return [draft.settings[name] for draft in chain if name in draft.settings]
+
+    source = chain[0].lead.source
+    given = [
+        *(last_telling(name) if "/" in name else name for name in stated(Setting.RUN_NAME)),
+        *map(last_telling, stated(Setting.CHECKPOINT_DIR) + stated(Setting.WORK_DIR)),
+        *(draft.row.name for draft in chain if draft.row),
+        *stated(Setting.JOB_NAME),
+    ]
+    return next(filter(None, given), names.file_name(source) or "unnamed")
 
 
 def _attempt(lane: Booking, index: int) -> Attempt:

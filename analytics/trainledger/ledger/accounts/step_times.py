@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from trainledger.clocks.zones import Floats
 from trainledger.ledger.launches.attempts import Draft
 from trainledger.ledger.launches.endings import BY_CHOICE
 from trainledger.ledger.launches.garbled import LONGEST_S
 from trainledger.ledger.launches.step_records import median
+from trainledger.notices import notice
 from trainledger.records import Clock, Ending, Event
 
+_NEIGHBOURS = 4
 _STRETCH = 1.1
 """Reported durations are stretched up to this much to meet a stamp; more is a gap of its own."""
 
@@ -36,10 +39,9 @@ def stamped_times(draft: Draft) -> Floats:
         times = np.where(missing, np.interp(numbers, numbers[~missing], times[~missing]), times)
     rising = np.maximum.accumulate(times)
     if (back := rising - times > 600).any():
-        draft.notes.append(
-            f"{draft.lead.source.path}: the clock goes back at step {numbers[back][0]:,}, so "
-            "time is missing from the books. If summer time ended there, give --timezone."
-        )
+        draft.clock_back_s = float((rising - times).max())
+        source, step = draft.lead.source.id, int(numbers[back][0])
+        draft.notices.append(notice("clock_goes_back_at_step", source_id=source, step=step))
     gaps = np.diff(rising)
     if gaps.size < 2 or (rising[:1000] % 1).any() or (usual := median(gaps)) >= 5:
         return rising
@@ -54,7 +56,7 @@ def stamped_times(draft: Draft) -> Floats:
 
 def placed_times(draft: Draft) -> Floats | None:
     """The instant that steps began, then each record's. None without stamps or durations."""
-    spans = _reported_spans(draft)
+    spans = _elapsed_spans(draft) if draft.lead.stamped else reported_spans(draft)
     if spans is None or draft.launch is None:
         return None
     resumed = _after_pauses(draft, spans)
@@ -90,18 +92,31 @@ def _end(draft: Draft) -> float | None:
     return ending.time if ending else None
 
 
-def _reported_spans(draft: Draft) -> Floats | None:
+def _elapsed_spans(draft: Draft) -> Floats:
+    """For steps with elapsed times, in an attempt that has a date from elsewhere."""
+    steps, known = draft.steps, ~np.isnan(draft.steps["time"])
+    elapsed = np.interp(steps["step"], steps["step"][known], steps["time"][known])
+    return np.diff(np.maximum.accumulate(elapsed), prepend=0.0)
+
+
+def reported_spans(draft: Draft) -> Floats | None:
+    """Each record's seconds since the one before, by the step times that the trainer reports."""
     steps = draft.steps
-    if draft.lead.stamped:  # elapsed times, in an attempt that has a date from elsewhere
-        known = ~np.isnan(steps["time"])
-        elapsed = np.interp(steps["step"], steps["step"][known], steps["time"][known])
-        return np.diff(np.maximum.accumulate(elapsed), prepend=0.0)
     durations = np.where(steps["duration_s"] >= 0, steps["duration_s"], np.nan)
     if not (known := np.isfinite(durations)).any():
         return None
     durations[~known] = median(durations[known])
-    spans = durations * np.diff(steps["step"], prepend=draft.base or 0)
+    counts = np.diff(steps["step"], prepend=draft.base or 0)
+    spans = durations * counts
+    if draft.lead.sampled:  # What held one step up did not hold up the others of its record.
+        spans = durations + (counts - 1) * _usual_around(durations)
     return np.asarray(np.where(spans <= LONGEST_S, spans, 0.0))
+
+
+def _usual_around(durations: Floats) -> Floats:
+    """The median of each record and its neighbours."""
+    padded = np.pad(durations, _NEIGHBOURS, mode="reflect")
+    return np.asarray(np.median(sliding_window_view(padded, 2 * _NEIGHBOURS + 1), axis=1))
 
 
 def _with_pauses(draft: Draft, spans: Floats) -> tuple[Floats, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 from trainledger.books import Evidence
 from trainledger.clocks.zones import Floats
 from trainledger.ledger.accounts.pace import find_stalls, pace_around
+from trainledger.ledger.accounts.unknowns import Unknown
 from trainledger.ledger.launches.attempts import Draft, Moment
 from trainledger.ledger.launches.garbled import LONGEST_S
 from trainledger.ledger.launches.pauses import Pause
@@ -96,7 +97,7 @@ class Timeline:
         for record, seconds in find_stalls(self.work, self.counts):
             if self.counts[record] > _LINES_MISSING * self.draft.interval:
                 self._carve(
-                    record, seconds, "unknown", "inferred", None, "Part of a log is missing"
+                    record, seconds, "unknown", "inferred", None, Unknown.LINES_MISSING.value
                 )
             else:
                 self._carve(record, seconds, "idle", "inferred", None, "A stall that recovered")
@@ -267,7 +268,7 @@ class Timeline:
 
 
 def _block(start: float, end: float, pause: Pause) -> Block:
-    note = pause.name
+    note = Unknown.CLOCK_CHANGE.value if pause.account == "unknown" else pause.name
     if pause.account == "checkpoint":
         note = "A save" if pause.step is None else f"The save of step {pause.step:,}"
         note += "" if pause.finished else ", which never finished"

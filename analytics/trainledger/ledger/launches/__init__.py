@@ -1,1 +1,17 @@
 """Records to attempts: the parts of each log that belong to one launch, put together."""
+
+from trainledger.ledger.launches.attempts import Draft, draft_attempts
+from trainledger.ledger.launches.exports import cut_at_launches, renumbered
+from trainledger.ledger.launches.grouping import group_by_steps
+from trainledger.ledger.launches.pieces import cut_pieces
+from trainledger.ledger.launches.scheduler_rows import job_finder, join_rows
+from trainledger.ledger.launches.stepless import add_stepless
+from trainledger.ledger.logs import Logs
+
+
+def find_attempts(logs: Logs) -> list[Draft]:
+    """Every launch that the logs show, in order."""
+    pieces, job_of = cut_at_launches(renumbered(cut_pieces(logs))), job_finder(logs)
+    launches = group_by_steps(pieces, job_of)
+    add_stepless(pieces, launches, job_of)
+    return draft_attempts(launches, join_rows(launches, logs), logs)

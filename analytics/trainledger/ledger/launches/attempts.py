@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from trainledger.books import Evidence
-from trainledger.clocks.host_clock import Doubts
+from trainledger.ledger.launches import names
 from trainledger.ledger.launches.endings import find_ending
-from trainledger.ledger.launches.grouping import BEGINNINGS, Launch, fullness
+from trainledger.ledger.launches.launch import BEGINNINGS, Launch, fullness
 from trainledger.ledger.launches.marks import Mark
+from trainledger.ledger.launches.order import in_order
 from trainledger.ledger.launches.pauses import Pause, find_pauses
 from trainledger.ledger.launches.pieces import Piece, anchor, each_step_once
 from trainledger.ledger.launches.scheduler_rows import Row
 from trainledger.ledger.launches.step_records import Steps, median
+from trainledger.ledger.logs import Logs
+from trainledger.notices import Notice
 from trainledger.records import Clock, Ending, Event, Setting
 
 _LOADS = (Event.RESTORE_START, Event.RESTORE_END)
@@ -64,7 +67,11 @@ class Draft:
     base: int | None = None
     """The step before its first, on its own counter."""
     anchors: tuple[str, ...] = ()
-    notes: list[str] = field(default_factory=list)
+    leaps: Sequence[tuple[float, float]] = ()
+    """Hours that its clock may have skipped."""
+    clock_back_s: float = 0.0
+    """How far its steps' stamps go back."""
+    notices: list[Notice] = field(default_factory=list)
 
     @property
     def lead(self) -> Piece:
@@ -101,6 +108,36 @@ class Draft:
         return [pause for pause in self.pauses if pause.account == "checkpoint"]
 
     @property
+    def restores(self) -> list[Mark]:
+        """The lines on which it loads a checkpoint before its first step."""
+        return [mark for kind in _LOADS for mark in self.marks.get(kind, ()) if mark.after is None]
+
+    @property
+    def only_loads_weights(self) -> bool:
+        """An inference, evaluation or conversion job. Its batches may look like steps."""
+        said = (mark for mark in self.marks.get(Event.SETTING, ()) if mark.name == Setting.PURPOSE)
+        trains = self.saves or not self.steps.blank("loss").all()
+        return not trains and any(mark.after is None or not self.steps.size for mark in said)
+
+    @property
+    def is_training(self) -> bool:
+        """False for a job that shows no step, no trainer and no failure, such as a data job."""
+        if self.steps.size or self.ending not in (Ending.OPEN, Ending.CLEAN_EXIT):
+            return True
+        return self.is_of_known_trainer
+
+    @property
+    def is_of_known_trainer(self) -> bool:
+        """Whether its steps would have been recognised, had it logged any."""
+        return any(p.of_a_trainer and p.source.format != "text/launcher" for p in self.pieces)
+
+    @property
+    def submitted(self) -> float | None:
+        if self.row:
+            return self.row.submit
+        return float(said) if (said := self.settings.get(Setting.SUBMITTED)) else None
+
+    @property
     def trained_unseen(self) -> bool:
         """It has no step line, yet it saves a step beyond the one that it began from."""
         if self.steps.size or self.base is None:
@@ -123,7 +160,7 @@ class Draft:
         return int(text) if text.isdecimal() and 0 < int(text) < 1 << 62 else None
 
     def shift(self, seconds: float) -> None:
-        """Moves an attempt whose times are elapsed ones."""
+        """Moves an attempt that has no date, or no year."""
         self.steps["time"] = self.steps["time"] + seconds
         self.launch, self.last_line, self.end = (
             one and one._replace(time=one.time + seconds)
@@ -132,7 +169,11 @@ class Draft:
         for marks in self.marks.values():
             for mark in marks:
                 mark.time = None if mark.time is None else mark.time + seconds
-        self.pauses = find_pauses(self.pieces, elapsed=True)
+        for pause in self.pauses:
+            pause.start, pause.end, pause.finished_at = (
+                None if time is None else time + seconds
+                for time in (pause.start, pause.end, pause.finished_at)
+            )
 
     def first(self, *kinds: str) -> Moment | None:
         """The earliest stamp among the marks of these kinds."""
@@ -153,14 +194,11 @@ def moment(mark: Mark) -> Moment:
 
 
 def draft_attempts(
-    launches: Sequence[Launch],
-    rows: Mapping[Launch, Row],
-    source_ids: Sequence[str],
-    doubts: Doubts,
+    launches: Sequence[Launch], rows: Mapping[Launch, Row], logs: Logs
 ) -> list[Draft]:
-    """In order of launch; those without a date last, in the order of their files."""
-    drafts = [_draft(launch, rows.get(launch), source_ids) for launch in launches]
-    drafts.sort(key=_order)
+    """In order of launch."""
+    source_ids, doubts = [reading.source.id for reading in logs.readings], logs.doubts
+    drafts = in_order([_draft(launch, rows.get(launch), source_ids) for launch in launches])
     of_row = defaultdict(list)
     for draft in drafts:
         if draft.row:
@@ -171,18 +209,27 @@ def draft_attempts(
         if doubts:
             marks = (mark for piece in draft.pieces for mark in piece.marks)
             draft.doubtful_s = max((doubts.get((m.source_id, m.line), 0) for m in marks), default=0)
+        _add_leaps(draft, logs.leaps.get(draft.lead.source.id, ()))
         closed = draft.row if draft.closes_job else None
         draft.ending, draft.ending_line = find_ending(draft.marks.get(Event.END, ()), closed)
         if draft.ending != Ending.COMPLETED and _reached_its_goal(draft):
             draft.ending, draft.ending_line = Ending.COMPLETED, None
-    drafts.sort(key=_order)
+    drafts = in_order(drafts)
     _give_anchors(drafts)
     return drafts
 
 
-def _order(draft: Draft) -> tuple[float, str, int]:
-    start = np.inf if draft.start is None else draft.start
-    return start, draft.lead.source.path, draft.lead.first_line
+def _add_leaps(draft: Draft, leaps: Sequence[tuple[float, float]]) -> None:
+    """An hour that the clock skips between two steps is no part of either."""
+    draft.leaps = leaps
+    times = draft.steps["time"]
+    for start, end in leaps:
+        if (times <= start).any() and (times >= end).any():
+            after = int(draft.steps["step"][times <= start][-1])
+            opening = draft.lead.opening
+            draft.pauses.append(
+                Pause(account="unknown", after=after, opening=opening, start=start, end=end)
+            )
 
 
 def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
@@ -211,7 +258,7 @@ def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
         steps=steps,
         pauses=find_pauses(pieces, elapsed),
         elapsed=elapsed,
-        dated=not elapsed and all(piece.clock != Clock.YEARLESS for piece in pieces),
+        dated=not elapsed and all(p.clock != Clock.YEARLESS for p in pieces if p.start is not None),
         launch=min(moments, key=lambda one: one.time, default=None),
         last_line=max(moments, key=lambda one: one.time, default=None),
     )
@@ -247,7 +294,7 @@ def _find_resume(draft: Draft) -> None:
         draft.interval = max(1, round(median(np.diff(numbers[-200:]))))
     if numbers.size < 3:
         draft.interval = max(draft.interval, draft.number(Setting.LOG_INTERVAL) or 1)
-    loads = [mark for kind in _LOADS for mark in draft.marks.get(kind, ()) if mark.after is None]
+    loads = draft.restores
     stated = [mark.step for mark in loads if mark.step is not None and mark.step >= 0]
     begins = [m.step for m in draft.marks.get(Event.TRAIN_START, ()) if m.step is not None]
     draft.fresh = Event.FRESH_START in draft.marks and not stated
@@ -271,7 +318,7 @@ def _loads_its_own(draft: Draft, loads: Sequence[Mark]) -> bool:
     own = draft.settings.get(Setting.CHECKPOINT_DIR, "").rstrip("/")
     paths = [mark.value for mark in loads if mark.value]
     paths = paths or [draft.settings.get(Setting.LOAD_DIR, own)]
-    return any(f"{path}/".startswith(f"{own}/") or not own for path in paths)
+    return any(not own or names.is_inside(path, own) for path in paths)
 
 
 def _fit_to_row(row: Row, drafts: Sequence[Draft]) -> None:

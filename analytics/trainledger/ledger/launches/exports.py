@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from trainledger.ledger.launches.grouping import BEGINNINGS
+from trainledger.ledger.launches.launch import BEGINNINGS
 from trainledger.ledger.launches.pieces import Piece, anchor
 from trainledger.ledger.launches.step_records import ABSENT, Steps, median
 from trainledger.records import Clock

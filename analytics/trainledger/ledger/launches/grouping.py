@@ -1,69 +1,37 @@
-"""Puts together the pieces of one launch: stdout and stderr, each rank's file, TensorBoard."""
+"""Puts together the pieces that log one launch's steps: each rank's file, a copy, a tracker's."""
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from trainledger.ledger.launches.cuts import RANKS_APART_S
-from trainledger.ledger.launches.marks import Mark
+from trainledger.ledger.launches import names
+from trainledger.ledger.launches.launch import (
+    BEGINNINGS,
+    RANKS_APART_S,
+    Homes,
+    JobOf,
+    Launch,
+    are_two_jobs,
+    fullness,
+    is_tracker,
+    writer_of,
+)
 from trainledger.ledger.launches.pieces import Piece
-from trainledger.ledger.launches.step_records import ABSENT, median
+from trainledger.ledger.launches.same_steps import are_in_step, first_losses, have_same_losses
+from trainledger.ledger.launches.step_records import NO_STEPS, median
 from trainledger.records import Event, Setting
 
-JobOf = Callable[[Piece], str | None]
-
-BEGINNINGS = (Event.WRAPPER_START, Event.LAUNCH, Event.TRAIN_START, Event.RESTORE_END)
-_WATCHED = 64
-"""A piece is compared with at most this many launches of other jobs that overlap it."""
+_WITHOUT_A_STEP = (Event.WRAPPER_START, Event.LAUNCH, Event.SETTING, Event.END, Event.ALIVE)
 
 
-@dataclass(eq=False)
-class Launch:
-    """The pieces of one attempt."""
-
-    pieces: list[Piece] = field(default_factory=list)
-    settings: dict[str, str] = field(default_factory=dict)
-    job_id: str | None = None
-    start: float = np.inf
-    end: float = -np.inf
-    ended: bool = False
-    lead: Piece = field(init=False)
-    """The piece with the most steps; a stamped one if there is any."""
-    latest: Piece = field(init=False)
-    """The piece that got furthest."""
-    writers: set[tuple[str, str | None]] = field(default_factory=set)
-
-    def add(self, piece: Piece, job_id: str | None) -> None:
-        if not self.pieces or fullness(piece) > fullness(self.lead):
-            self.lead = piece
-        if not self.pieces or _reach(piece) > _reach(self.latest):
-            self.latest = piece
-        self.pieces.append(piece)
-        self.writers.add((piece.source.id, piece.stream))
-        self.settings = piece.settings | self.settings
-        self.job_id = self.job_id or job_id
-        self.ended = self.ended or piece.has(Event.END)
-        if piece.start is not None and piece.end is not None:
-            self.start, self.end = min(self.start, piece.start), max(self.end, piece.end)
-
-
-def fullness(piece: Piece) -> tuple[bool, bool, int]:
-    return piece.stamped and piece.start is not None, piece.stamped, piece.steps.size
-
-
-def _reach(piece: Piece) -> float:
-    return float(piece.steps["step"][-1]) if piece.steps.size else -np.inf
-
-
-def group(pieces: Sequence[Piece], job_of: JobOf) -> list[Launch]:
-    """The launches that trainers' own lines show."""
-    trainers = [piece for piece in pieces if piece.of_a_trainer]
-    launches = _by_time([piece for piece in trainers if piece.start is not None], job_of)
-    _add_clockless([piece for piece in trainers if piece.start is None], launches, job_of)
-    return launches
+def group_by_steps(pieces: Sequence[Piece], job_of: JobOf) -> list[Launch]:
+    """The launches of the pieces that have steps."""
+    stepping = [piece for piece in pieces if piece.steps.size]
+    launches = _by_time([piece for piece in stepping if piece.start is not None], job_of)
+    launches += _by_losses([piece for piece in stepping if piece.start is None], launches, job_of)
+    return _without_second_counters(launches, job_of)
 
 
 def _by_time(pieces: list[Piece], job_of: JobOf) -> list[Launch]:
@@ -73,11 +41,11 @@ def _by_time(pieces: list[Piece], job_of: JobOf) -> list[Launch]:
     for piece in sorted(pieces, key=lambda one: (one.start, -one.steps.size)):
         job, start = job_of(piece), piece.start or 0.0
         open_now = [one for one in open_now if one.end + RANKS_APART_S >= start]
-        home = (piece.cluster, piece.lane, job or (piece.folder, piece.stem))
+        home = (piece.cluster, piece.lane, job or names.file_family(piece.source))
         nearby = [last_in[home]] if home in last_in else []
-        fitting = (one for one in nearby + open_now[: -_WATCHED - 1 : -1] if _same(one, piece, job))
-        found = next(fitting, None) or next((one for one in nearby if _goes_on(one, piece)), None)
-        if found is None:
+        fitting = (one for one in nearby + open_now[::-1] if _is_same_launch(one, piece, job))
+        rotated = (one for one in nearby if _continues_rotated_log(one, piece))
+        if (found := next(fitting, None) or next(rotated, None)) is None:
             launches.append(found := Launch())
         found.add(piece, job)
         if found not in open_now:
@@ -86,88 +54,31 @@ def _by_time(pieces: list[Piece], job_of: JobOf) -> list[Launch]:
     return launches
 
 
-def _agree(launch: Launch, piece: Piece, name: Setting) -> bool | None:
-    ours, theirs = launch.settings.get(name), piece.settings.get(name)
-    return ours.rstrip("/") == theirs.rstrip("/") if ours and theirs else None
-
-
-def _same(launch: Launch, piece: Piece, job: str | None) -> bool:
-    lead, start = launch.lead, piece.start or 0.0
-    if (lead.cluster, lead.lane) != (piece.cluster, piece.lane):
+def _is_same_launch(launch: Launch, piece: Piece, job: str | None) -> bool:
+    """They are at the same step at the same time, and their losses or their files agree."""
+    lead = launch.lead
+    if launch.excludes(piece, job) or (folder := launch.same_folder(piece)) is False:
         return False
-    folders, names = (_agree(launch, piece, n) for n in (Setting.CHECKPOINT_DIR, Setting.RUN_NAME))
-    jobs = launch.job_id == job if launch.job_id and job else None
-    if folders is False:
-        return False
-    if lead.steps.size and piece.steps.size:
-        if not _in_step(lead, piece) and not _in_step(launch.latest, piece):
-            skewed = folders and _in_step(lead, piece, RANKS_APART_S)
-            return bool(skewed and not _two_jobs(launch.job_id, job) and _same_losses(lead, piece))
-        if (losses := _same_losses(lead, piece)) or names is False:
-            return bool(losses)
-        ranked = piece.rank is not None
-        one_rank_twice = ranked and lead.rank == piece.rank and not (jobs or folders)
-        if losses is False and (_two_jobs(launch.job_id, job) or one_rank_twice):
-            return False
-        if jobs or folders or names:
-            return True
-        beside = lead.folder == piece.folder or (ranked and lead.rank is not None)
-        return not _two_jobs(launch.job_id, job) and (losses is None or (beside and ranked))
-    if names is False or _two_jobs(launch.job_id, job):
-        return False
-    if not (jobs or folders or names or lead.folder == piece.folder or start == launch.start):
-        return False
-    if (piece.source.id, piece.stream) in launch.writers:
-        return start == launch.start
-    began_together = start - launch.start <= RANKS_APART_S
-    if piece.steps.size or began_together:
-        return start <= launch.end or (began_together and not launch.ended)
-    return start < (lead.steps["time"][0] if lead.stamped else launch.end)
+    if not are_in_step(lead, piece) and not are_in_step(launch.latest, piece):
+        skewed = folder and are_in_step(lead, piece, RANKS_APART_S)
+        return bool(skewed and have_same_losses(lead, piece))
+    losses, name = have_same_losses(lead, piece), launch.same_name(piece)
+    if losses or name is False:
+        return bool(losses)
+    same_job = job is not None and job == launch.job_id
+    near = names.are_near(lead.source.folder, piece.source.folder)
+    if losses is None:
+        return bool(same_job or folder or name or near or is_tracker(piece) or is_tracker(lead))
+    # Some trainers let each rank print a loss of its own.
+    if piece.rank is not None and lead.rank is not None:
+        return piece.rank != lead.rank and bool(same_job or folder or name or near)
+    return bool(same_job or name or (folder and (is_tracker(piece) or is_tracker(lead))))
 
 
-def _two_jobs(first: str | None, second: str | None) -> bool:
-    """Only a scheduler's numbers tell jobs apart: each pod of one job has a name of its own."""
-    return bool(first and second and first != second and first[0].isdigit() and second[0].isdigit())
-
-
-def _in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
-    """Whether both reached the same step at the same time."""
-    ours, theirs = first.steps, second.steps
-    low, high = max(ours["step"][0], theirs["step"][0]), min(ours["step"][-1], theirs["step"][-1])
-    if low > high:
-        return False
-    timed = [piece.stamped and piece.clock != "relative" for piece in (first, second)]
-    if not all(timed):
-        return (second.start or 0.0) <= (first.end or 0.0) and (
-            any(timed) or ours["step"][0] == theirs["step"][0]
-        )
-    sparser = theirs if theirs.size <= ours.size else ours
-    probe = sparser["step"][min(np.searchsorted(sparser["step"], low), sparser.size - 1)]
-    times = [np.interp(probe, one["step"], one["time"]) for one in (ours, theirs)]
-    step_s = median(np.diff(ours["time"][:50]) / np.diff(ours["step"][:50]))
-    overlap = (second.start or 0.0) <= (first.end or 0.0) + 1
-    return bool(overlap and abs(times[0] - times[1]) <= np.fmax(skew_s, 2 * step_s))
-
-
-def _same_losses(first: Piece, second: Piece) -> bool | None:
-    """None where they share no step with a loss."""
-    ours, theirs = first.steps, second.steps[:200]
-    if not ours.size:
-        return None
-    rows = np.minimum(np.searchsorted(ours["step"], theirs["step"]), ours.size - 1)
-    losses, others = ours["loss"][rows], theirs["loss"]
-    shared = (ours["step"][rows] == theirs["step"]) & (losses != ABSENT) & (others != ABSENT)
-    if not shared.any():
-        return None
-    return bool(np.isclose(losses, others, rtol=2e-3, atol=1e-4, equal_nan=True)[shared].all())
-
-
-def _goes_on(launch: Launch, piece: Piece) -> bool:
-    """A rotated log: its steps carry on from the launch's last, with no line of a start-up."""
+def _continues_rotated_log(launch: Launch, piece: Piece) -> bool:
+    """Its steps carry on from the launch's last, with no line of a start-up."""
     before = launch.latest.steps
-    if launch.ended or not before.size or not piece.steps.size or piece.has(*BEGINNINGS):
-        return False
-    if (piece.source.id, piece.stream) in launch.writers:
+    if launch.ended or piece.has(*BEGINNINGS) or writer_of(piece) in launch.writers:
         return False
     interval = np.fmax(1, median(np.diff(before["step"][-20:])))
     ahead = piece.steps["step"][0] - before["step"][-1]
@@ -176,97 +87,118 @@ def _goes_on(launch: Launch, piece: Piece) -> bool:
     return bool(0 <= ahead <= 2 * interval and (in_time or launch.job_id))
 
 
-def _add_clockless(pieces: list[Piece], launches: list[Launch], job_of: JobOf) -> None:
-    """Without a date, a piece joins the launch whose losses it repeats, or its job's."""
-    of_job = defaultdict(list)
-    for launch in launches:
-        of_job[launch.job_id].append(launch)
-    stepping = [launch for launch in launches if launch.lead.steps.size]
-    for piece in sorted(pieces, key=lambda one: not one.steps.size):
-        job, writer = job_of(piece), (piece.source.id, piece.stream)
-        candidates = of_job[job] if job else stepping[-_WATCHED:]
-        fitting = (
-            one
-            for one in candidates
-            if writer not in one.writers
-            and (one.lead.cluster, one.lead.lane) == (piece.cluster, piece.lane)
-            and _repeats(one, piece, job)
-        )
-        if (found := next(fitting, None)) is None:
-            launches.append(found := Launch())
-            of_job[job].append(found)
-            stepping.append(found)
-        found.add(piece, job)
-
-
-def _repeats(launch: Launch, piece: Piece, job: str | None) -> bool:
-    ours, theirs = launch.lead.steps, piece.steps
-    if not ours.size or not theirs.size:
-        return job is not None
-    same_start = ours["step"][0] == theirs["step"][0]
-    if (losses := _same_losses(launch.lead, piece)) is None:
-        same_place = launch.lead.stem == piece.stem and ours["step"][-1] == theirs["step"][-1]
-        return bool(same_start and (job or same_place))
-    return bool((losses and (same_start or launch.start < np.inf)) or (job and same_start))
-
-
-def add_fragments(pieces: Iterable[Piece], launches: Sequence[Launch], job_of: JobOf) -> None:
-    """A launcher's output goes to its job's launches, or those of the file named like it."""
-    homes: dict[object, list[Launch]] = defaultdict(list)
-    for launch in sorted(launches, key=lambda one: one.start):
-        keys = {(piece.cluster, piece.folder, piece.stem) for piece in launch.pieces}
-        for key in (*keys, (launch.lead.cluster, launch.job_id), launch.lead.folder):
-            homes[key].append(launch)
-    for piece in (one for one in pieces if not one.of_a_trainer):
-        job = job_of(piece)
-        found = homes.get((piece.cluster, job)) if job else None
-        found = found or homes.get((piece.cluster, piece.folder, piece.stem))
-        if not found and piece.has(Event.END):
-            nameless = [one for one in homes.get(piece.folder, ()) if not (job and one.job_id)]
-            found = _during(piece, nameless)
-        for launch, part in _shared_out(piece, found) if found else ():
-            launch.add(part, job)
-
-
-def _during(piece: Piece, launches: Sequence[Launch]) -> list[Launch]:
-    """The launch last alive, up to an hour before an ending, unless another ran beside it."""
-    if piece.end is None:
+def _by_losses(pieces: list[Piece], dated: Sequence[Launch], job_of: JobOf) -> list[Launch]:
+    """Without a date, a piece joins the launch whose losses it repeats. Returns the new ones."""
+    if not pieces:
         return []
-    alive = [one for one in launches if one.start <= piece.end <= one.end + 3600]
-    alive = [one for one in alive if not one.ended or piece.end <= one.end + RANKS_APART_S]
-    latest = [
-        one for one in alive if all(other.end <= one.start for other in alive if other is not one)
+    new: list[Launch] = []
+    homes, at_step = Homes(job_of, dated), defaultdict(list)
+
+    def index(launch: Launch) -> None:
+        for step, loss in first_losses(launch.lead, 200):
+            at_step[step].append((loss, launch))
+
+    for launch in dated:
+        index(launch)
+    for piece in sorted(pieces, key=lambda one: (is_tracker(one), job_of(one) is None)):
+        job = job_of(piece)
+        alike = [
+            launch
+            for step, loss in first_losses(piece, 3)
+            for other, launch in at_step[step]
+            if abs(other - loss) <= 1e-4 + 2e-3 * abs(loss)
+        ]
+        home = homes.of(piece)
+        fitting = [
+            launch
+            for launch in dict.fromkeys(home + alike)
+            if writer_of(piece) not in launch.writers
+            and not launch.excludes(piece, job)
+            and launch.same_folder(piece) is not False
+            and _repeats(launch, piece, at_home=launch in home)
+        ]
+        # One seed gives the same losses in every launch, so the one that ends alike is taken.
+        last = piece.steps["step"][-1]
+        found = min(fitting, key=lambda one: abs(one.lead.steps["step"][-1] - last), default=None)
+        homes.add(launch := found or Launch(), piece)
+        if found is None:
+            new.append(launch)
+            index(launch)
+    return new
+
+
+def _repeats(launch: Launch, piece: Piece, *, at_home: bool) -> bool:
+    same_start = launch.lead.steps["step"][0] == piece.steps["step"][0]
+    if have_same_losses(launch.lead, piece):
+        return same_start or launch.dated or is_tracker(piece) or at_home
+    return bool(at_home and same_start)
+
+
+def _without_second_counters(launches: list[Launch], job_of: JobOf) -> list[Launch]:
+    """A launch may count epochs in one file and batches in another. The fuller count is kept."""
+    homes, kept = Homes(job_of, launches), dict.fromkeys(launches)
+    for launch in sorted(launches, key=lambda one: fullness(one.lead)):
+        copied = [one for one in homes.of_tracker_run(launch.lead) if one in kept]
+        if copied and fullness(copied[0].lead) >= fullness(launch.lead):
+            hosts = copied
+        elif is_tracker(launch.lead):
+            hosts = [other for other in kept if _tracks(launch, other)]
+        else:
+            hosts = _counterparts(launch, [one for one in homes.of(launch.lead) if one in kept])
+        if len(hosts) == 1:
+            del kept[launch]
+            for piece in launch.pieces:
+                hosts[0].add(_without_steps(piece), launch.job_id)
+        elif _is_summary(launch):
+            del kept[launch]
+    return list(kept)
+
+
+def _is_summary(launch: Launch) -> bool:
+    """A tracker's single record, such as W&B's summary, tells nothing about a launch."""
+    return all(is_tracker(one) and one.steps.size == 1 and not one.marks for one in launch.pieces)
+
+
+def _tracks(tracker: Launch, other: Launch) -> bool:
+    """Whether a tracker's records, however it numbers them, span the training of `other`."""
+    if not (tracker.dated and other.lead.stamped) or any(map(is_tracker, other.pieces)):
+        return False
+    slack_s = RANKS_APART_S + (other.end - other.start) / 20
+    return (
+        other.start - RANKS_APART_S <= tracker.start <= other.lead.steps["time"][0] + slack_s
+        and abs(tracker.end - other.end) <= slack_s
+        and not other.excludes(tracker.lead, tracker.job_id)
+        and names.are_near(tracker.lead.source.folder, other.lead.source.folder)
+    )
+
+
+def _counterparts(launch: Launch, home: list[Launch]) -> list[Launch]:
+    """The launches that another file of the same job shows at its time, or in its place."""
+    own = [one for one in home if one.writers & launch.writers]
+    others = [one for one in home if not one.writers & launch.writers]
+    if all(one.dated and one.end > one.start for one in home):
+        half_s = (launch.end - launch.start) / 2
+        found = [o for o in others if min(o.end, launch.end) - max(o.start, launch.start) > half_s]
+    elif len(own) == len(others) and launch in own:
+        found = [others[own.index(launch)]]
+    else:
+        return []
+    return [
+        other
+        for other in found
+        if fullness(other.lead) >= fullness(launch.lead)
+        and not are_two_jobs(other.job_id, launch.job_id)
+        and _is_other_stream(launch.lead, other.lead)
+        and other.same_folder(launch.lead) is not False
     ]
-    return latest if len(latest) == 1 else []
 
 
-def _shared_out(piece: Piece, launches: Sequence[Launch]) -> list[tuple[Launch, Piece]]:
-    """Each line goes to the launch of its time; one without a stamp, to that of the next stamp."""
-    if len(launches) == 1 or piece.start is None:
-        return [(launches[-1], piece)]
-    starts = [launch.start for launch in launches]
-    parts: dict[int, list[Mark]] = defaultdict(list)
-    owner = max(0, bisect_right(starts, piece.end or 0.0) - 1)
-    for mark in reversed(piece.marks):
-        if mark.instant is not None:
-            owner = _owner(mark, launches, starts)
-        parts[owner].append(mark)
-    shares, first_line = [], piece.first_line
-    for number, (index, marks) in enumerate(sorted(parts.items()), 1):
-        last_line = piece.last_line if number == len(parts) else max(m.line for m in marks)
-        part = replace(piece, marks=marks[::-1], first_line=first_line, last_line=last_line)
-        part.anchor = piece.anchor if number == 1 else ""
-        shares.append((launches[index], part))
-        first_line = last_line + 1
-    return shares
+def _is_other_stream(first: Piece, second: Piece) -> bool:
+    """Standard output beside standard error, and not two files of a sweep or of a rotated log."""
+    return names.is_error_stream(first.source) != names.is_error_stream(second.source)
 
 
-def _owner(mark: Mark, launches: Sequence[Launch], starts: list[float]) -> int:
-    """A launcher speaks a little before its trainer does."""
-    time = mark.instant or 0.0
-    index = max(0, bisect_right(starts, time) - 1)
-    if index + 1 == len(starts) or mark.kind == Event.END:
-        return index
-    lead_s, since_s = starts[index + 1] - time, time - launches[index].end
-    early = mark.kind == Event.WRAPPER_START or lead_s <= RANKS_APART_S
-    return index + 1 if early and lead_s < since_s else index
+def _without_steps(piece: Piece) -> Piece:
+    marks = [replace(mark, after=None) for mark in piece.marks if mark.kind in _WITHOUT_A_STEP]
+    marks = [mark for mark in marks if mark.name != Setting.LAST_STEP]
+    return replace(piece, steps=NO_STEPS, marks=marks)

@@ -35,6 +35,8 @@ class Piece:
     first_line: int
     last_line: int
     at_start: bool = False
+    sampled: bool = False
+    """Each reported duration is that of one step, and not the mean of its record."""
     clock: str = Clock.UTC
     """That of its steps, else of its first stamp."""
     rank: int | None = None
@@ -187,6 +189,7 @@ def _pieces(
             first_line=min(lines),
             last_line=max(lines),
             at_start=at_start,
+            sampled=bool(steps["sampled"].any()),
             clock=clocks[0] if clocks else Clock.RELATIVE,
             rank=int(ranks[low]) if rows.size and ranks[low] >= 0 else None,
         )

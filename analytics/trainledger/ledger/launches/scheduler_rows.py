@@ -9,8 +9,10 @@ import polars as pl
 
 from trainledger import hosts
 from trainledger.books import Evidence
+from trainledger.clocks.paths import nearest
 from trainledger.errors import InputError
-from trainledger.ledger.launches.grouping import JobOf, Launch
+from trainledger.ledger.launches import names
+from trainledger.ledger.launches.launch import JobOf, Launch
 from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.logs import Logs
 from trainledger.records import Setting
@@ -73,10 +75,9 @@ def job_finder(logs: Logs) -> JobOf:
     return job_of
 
 
-def join_rows(
-    launches: Sequence[Launch], jobs: pl.DataFrame, *, by_time: bool = True
-) -> dict[Launch, Row]:
-    """By job id; else by time, where exactly one row that no id claims fits."""
+def join_rows(launches: Sequence[Launch], logs: Logs) -> dict[Launch, Row]:
+    """By job id; else by time, where exactly one row fits and has something else in common."""
+    jobs = logs.jobs
     if not jobs.height or not launches:
         return {}
     ids = list({launch.job_id for launch in launches if launch.job_id})
@@ -86,13 +87,14 @@ def join_rows(
     found = {}
     for launch in launches:
         rows = [row for row in by_id.get(launch.job_id, ()) if _same_cluster(launch, row)]
-        if launch.start == np.inf and len(rows) == 1:
-            found[launch] = rows[0]
-        elif near := [row for row in rows if _overlap(launch, row) > -_SKEW_S]:
-            found[launch] = max(near, key=lambda row: _overlap(launch, row))
+        if launch.dated:
+            rows = [row for row in rows if _overlap(launch, row) > -_SKEW_S]
+        if len({row.cluster for row in rows}) > 1:  # Two clusters gave out this id.
+            rows = nearest(launch.lead.source, rows, lambda row: logs.sources[row.source_id])
+        if len(rows) == 1 or (rows and launch.dated):
+            found[launch] = max(rows, key=lambda row: _overlap(launch, row))
     # A number in a file's name need not be a job id, but one that the export knows is.
-    nameless = [one for one in launches if one.start < np.inf and one.job_id not in by_id]
-    if nameless and by_time:
+    if nameless := [one for one in launches if one.dated and one.job_id not in by_id]:
         found |= _by_time(nameless, jobs.filter(~pl.col("job_id").is_in(ids).fill_null(False)))
     return found
 
@@ -106,8 +108,8 @@ def _overlap(launch: Launch, row: Row) -> float:
 
 
 def _by_time(launches: Sequence[Launch], jobs: pl.DataFrame) -> dict[Launch, Row]:
-    """A row fits if it spans the launch, is of its size, and began within the hour before it or
-    holds the launch before it in the same file."""
+    """A row fits if it spans the launch, and began within the hour before it or holds the launch
+    before it in the same file."""
     jobs = jobs.filter(pl.col("start").is_not_null())
     order = jobs["start"].arg_sort().to_numpy()
     starts, ends = (jobs[name].fill_null(np.inf).to_numpy()[order] for name in ("start", "end"))
@@ -122,17 +124,29 @@ def _by_time(launches: Sequence[Launch], jobs: pl.DataFrame) -> dict[Launch, Row
             continue
         low, high = np.searchsorted(starts, (launch.start - HOUR, launch.start + _SKEW_S))
         spanning = order[low:high][ends[low:high] >= max(launch.end - _SKEW_S, launch.start)]
-        size = launch.settings.get(Setting.ACCELERATORS)
         fitting = [
             row
-            for row in (rows_of(jobs[spanning]) if 0 < spanning.size <= 1000 else ())
-            if _same_cluster(launch, row)
-            and row.start <= launch.end
-            and (not size or not row.accelerators or str(row.accelerators) == size)
+            for row in (rows_of(jobs[spanning]) if spanning.size else ())
+            if _same_cluster(launch, row) and row.start <= launch.end and _matches(launch, row)
         ]
         if len(fitting) == 1:
             found[launch] = held[launch.lead.source.id] = fitting[0]
     return found
+
+
+def _matches(launch: Launch, row: Row) -> bool:
+    """Whether the row has the launch's name, size or one of its servers, and no other size."""
+    size = launch.settings.get(Setting.ACCELERATORS)
+    if size and row.accelerators:
+        return str(row.accelerators) == size
+    said = {launch.settings.get(Setting.RUN_NAME), launch.settings.get(Setting.JOB_NAME)}
+    for name in (Setting.CHECKPOINT_DIR, Setting.WORK_DIR):
+        said.update(launch.settings.get(name, "").split("/")[-2:])
+    if row.name and row.name in {*said, names.file_name(launch.lead.source)}:
+        return True
+    marks = (mark for piece in launch.pieces for mark in piece.marks)
+    servers = {hosts.canonical(m.value) for m in marks if m.name == Setting.HOST and m.value}
+    return bool(servers and servers.intersection(row.servers))
 
 
 def rows_without_logs(jobs: pl.DataFrame, used: Sequence[Row]) -> dict[object, list[Row]]:

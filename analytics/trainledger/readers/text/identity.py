@@ -1,11 +1,106 @@
-"""Finds what tells one experiment from another in any trainer's start-up lines."""
+"""Finds what tells one experiment from another in any trainer's start-up lines.
 
-from collections.abc import Sequence
+Trainers print their settings as `key = value`, `key: value`, `key .... value`, `--key value`, JSON
+or a `Namespace(...)`. These marks are weak: what a trainer's own grammar finds comes first.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import polars as pl
 
 from trainledger.readers.lines import Rows
-from trainledger.readers.text.grammar import Mark
+from trainledger.readers.text.grammar import Hint, Mark
+from trainledger.records import TRACKER_RUN, Event, Setting
+
+_KEYS = {
+    Setting.CHECKPOINT_DIR: "checkpoint_dir checkpoints_dir ckpt_dir save_dir save_path "
+    "save_folder dirpath default_local_dir",
+    Setting.WORK_DIR: "output_dir output_path work_dir workdir out_dir outdir exp_dir "
+    "experiment_dir dump_folder run_dir",
+    Setting.RUN_NAME: "run_name exp_name expname experiment_name exp_id wandb_run_name "
+    "wandb_exp_name wandb_name",
+    Setting.MODEL: "model_name_or_path pretrained_model_name_or_path model_name arch",
+}
+_OPTIONS = {
+    "learning rate": "lr learning_rate base_lr max_lr",
+    "weight decay": "weight_decay",
+    "seed": "seed",
+    "layers": "num_layers n_layer n_layers num_hidden_layers",
+    "hidden size": "hidden_size n_embd d_model",
+    "attention heads": "num_attention_heads n_head n_heads",
+    "LoRA rank": "lora_r lora_rank",
+    "data set": "dataset dataset_name task_name",
+    "fold": "fold",
+    "log folder": "tensorboard_dir log_dir logdir",
+}
+"""Batch sizes and parallel layouts are left out: people change them to get a run going again."""
+_ONLY_LOADS = {"eval_only": "true", "test_only": "true", "skip_train": "true", "do_train": "false"}
+
+_SETTING_OF = {key: setting for setting, keys in _KEYS.items() for key in keys.split()}
+_OPTION_OF = {key: option for option, keys in _OPTIONS.items() for key in keys.split()}
+_ANY_KEY = "|".join(
+    key.replace("_", "[-_]") for key in (*_SETTING_OF, *_OPTION_OF, *_ONLY_LOADS, "train_iters")
+)
+_PAIR = re.compile(
+    rf"""(?:--(?P<flag>{_ANY_KEY})['"]?,?[ =]|(?<![\w/-])(?P<key>{_ANY_KEY})['"]?"""
+    r"""(?: *[:=]| \.{3,})) *(?:PosixPath\()?['"]?(?P<value>[^\s'",()\[\]{}<>|]+)""",
+    re.IGNORECASE,
+)
+_COUNT = r"[0-9][0-9,]*(?:\.[0-9]+)? ?[KMB]?\b"
+_PARAMETERS = (
+    rf"(?i)(?:number of (?:trainable )?|total (?:trainable )?|trainable )param(?:eter)?s *[:=] *"
+    rf"({_COUNT})|({_COUNT}) +total param"
+)
+_SCRIPT = (
+    r'File "(?:[^"]*/)?(?:run_)?(?:test|eval|infer|generat|predict|convert|export)\w*\.py", '
+    r"line [0-9]+, in <module>"
+)
+_WORTH_READING = rf"(?i)(?:{_ANY_KEY})\b|param|in <module>|run-[0-9]{{8}}_"
+_MEASUREMENT = r"(?i)loss\W{1,4}[0-9]+\.[0-9]"
+_ABSENT = {"none", "null", "false", "true", "-1"}
+_PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.")
+_RANDOM_SEED = re.compile(r"[0-9]{6,}")
+_LONGEST_LINE = 20_000
 
 
 def marks(numbers: Rows, texts: Sequence[str]) -> list[Mark]:
     """The settings in `texts`, which are the lines `numbers` of a log."""
-    return []
+    column = pl.Series(texts, dtype=pl.String)
+    worth_reading = column.str.contains(_WORTH_READING) & ~column.str.contains(_MEASUREMENT)
+    found = []
+    for row in worth_reading.arg_true().to_list():
+        for setting, value in _settings(texts, row):
+            found.append(
+                Mark(Event.SETTING, setting, value, hint=Hint.WEAK, line=int(numbers[row]))
+            )
+    return found
+
+
+def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
+    text = texts[row][:_LONGEST_LINE]
+    if "aram" in text and (size := re.search(_PARAMETERS, text)):
+        yield Setting.PARAMETERS, (size[1] or size[2]).strip()
+    if "saved locally" in text and (run := re.search(TRACKER_RUN, text)):
+        yield Setting.TRACKER_RUN, run[0]
+    if row and "Traceback" in texts[row - 1] and re.search(_SCRIPT, text):
+        yield Setting.PURPOSE, "inference"
+    for pair in _PAIR.finditer(text):
+        key, value = (pair["flag"] or pair["key"]).lower().replace("-", "_"), pair["value"]
+        if _ONLY_LOADS.get(key) == value.lower() or _has_no_length(
+            key, value, texts[row : row + 4]
+        ):
+            yield Setting.PURPOSE, "inference"
+        elif value.lower() in _ABSENT or _PLACEHOLDER.search(value):
+            continue
+        elif key in _SETTING_OF:
+            yield _SETTING_OF[key], value
+        elif key in _OPTION_OF and not (key == "seed" and _RANDOM_SEED.fullmatch(value)):
+            yield Setting.OPTION, f"{_OPTION_OF[key]}={value}"
+
+
+def _has_no_length(key: str, value: str, lines: Sequence[str]) -> bool:
+    """Megatron trains for `train_iters`, or for `train_samples`, which it lists next."""
+    if (key, value) != ("train_iters", "None"):
+        return False
+    return not any(re.search(r"train_(?:samples|tokens) \.+ [0-9]", line) for line in lines)

@@ -1,0 +1,116 @@
+"""Holds a lane's books against what else its logs say. Time that fails a check is unknown."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trainledger.ledger.accounts import step_times
+from trainledger.ledger.accounts.entries import Entry
+from trainledger.ledger.accounts.lanes import Extent
+from trainledger.ledger.accounts.timeline import Timeline
+from trainledger.ledger.accounts.unknowns import Unknown
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.records import Ending, Event
+from trainledger.units import DAY, MINUTE
+
+_SLACK_S = 2 * MINUTE
+_FACTOR = 1.5
+"""Two figures for the same time contradict each other if one is this many times the other."""
+_OUTSIDE_S = 10 * MINUTE
+_USUAL_OVERHEAD_S = 15 * MINUTE
+"""Start-up and shutdown may take this long, or a quarter of the attempt, and log nothing."""
+
+
+class Doubt(NamedTuple):
+    start: float
+    end: float
+    why: Unknown
+
+
+def doubts(draft: Draft, timeline: Timeline | None, extent: Extent) -> Iterator[Doubt]:
+    start, end = extent.launch.time, extent.end.time
+    yield from (Doubt(*leap, Unknown.CLOCK_CHANGE) for leap in draft.leaps)
+    if timeline is None or timeline.ready is None:
+        if draft.ending == Ending.COMPLETED:  # Training that completes has productive time.
+            ready = draft.latest(Event.TRAIN_START)
+            yield Doubt(ready.time if ready else start, end, Unknown.UNSEEN_STEPS)
+        return
+    began, worked = timeline.ready.time, timeline.last_work.time
+    if _durations_overflow(timeline, end - start):
+        yield Doubt(start, end, Unknown.DURATIONS_DISAGREE)
+    if _total_disagrees(timeline, end - start):
+        yield Doubt(start, end, Unknown.TOTAL_DISAGREES)
+    if draft.clock_back_s > (end - start) / 2:
+        yield Doubt(start, end, Unknown.CLOCK_GOES_BACK)
+    if _leaves_time_unexplained(timeline, end - start):
+        yield Doubt(start, began, Unknown.TIME_UNEXPLAINED)
+        yield Doubt(worked, end, Unknown.TIME_UNEXPLAINED)
+    if row := draft.row:
+        if began < row.start - _OUTSIDE_S:
+            yield Doubt(start, row.start, Unknown.OUTSIDE_JOB)
+        if row.end is not None and worked > row.end + _OUTSIDE_S:
+            yield Doubt(row.end, end, Unknown.OUTSIDE_JOB)
+
+
+def _durations_overflow(timeline: Timeline, wall_s: float) -> bool:
+    """A guessed pattern for durations is weaker evidence than the stamps beside it."""
+    draft = timeline.draft
+    if draft.lead.source.inferred and draft.lead.stamped:
+        return False
+    spans = step_times.reported_spans(draft)
+    return spans is not None and float(spans[1:].sum()) > _FACTOR * wall_s + _SLACK_S
+
+
+def _total_disagrees(timeline: Timeline, wall_s: float) -> bool:
+    """The trainer's total lies between the time of its steps and that of the whole attempt."""
+    draft = timeline.draft
+    totals = [mark.duration_s for mark in draft.marks.get(Event.END, ()) if mark.duration_s]
+    if not totals:
+        return False
+    too_long = draft.afresh and min(totals) > _FACTOR * wall_s + _SLACK_S  # A resume may add up.
+    return too_long or float(np.sum(timeline.work)) > _FACTOR * max(totals) + _SLACK_S
+
+
+def _leaves_time_unexplained(timeline: Timeline, wall_s: float) -> bool:
+    """An unknown trainer's step time may leave out data loading, or much else."""
+    lead = timeline.draft.lead
+    if lead.stamped or not (lead.source.inferred or lead.sampled) or timeline.ready is None:
+        return False
+    around_s = wall_s - (timeline.last_work.time - timeline.ready.time)
+    return around_s > max(_USUAL_OVERHEAD_S, wall_s / 4)
+
+
+def checked(entries: Iterable[Entry], found: Iterable[Doubt]) -> list[Entry]:
+    """The entries with all doubtful time booked as unknown."""
+    entries = [
+        _as_unknown(entry, Unknown.LONG_SILENCE) if _is_long_silence(entry) else entry
+        for entry in entries
+    ]
+    for doubt in found:
+        entries = [part for entry in entries for part in _rebooked(entry, doubt)]
+    return entries
+
+
+def _is_long_silence(entry: Entry) -> bool:
+    """It may hide a launch that the log does not show, or steps that it does not print."""
+    silent = entry.account in ("idle", "startup") or entry.phase in ("initialise", "warmup")
+    return silent and entry.held is True and entry.end - entry.start > DAY
+
+
+def _rebooked(entry: Entry, doubt: Doubt) -> Iterator[Entry]:
+    start, end = max(entry.start, doubt.start), min(entry.end, doubt.end)
+    if end <= start or entry.account == "unknown":
+        yield entry
+        return
+    if entry.start < start:
+        yield entry.part(entry.start, start)
+    yield _as_unknown(entry.part(start, end), doubt.why)
+    if end < entry.end:
+        yield entry.part(end, entry.end)
+
+
+def _as_unknown(entry: Entry, why: Unknown) -> Entry:
+    return entry._replace(
+        account="unknown", phase=None, basis="inferred", incident=None, slow_s=0.0, note=why.value
+    )

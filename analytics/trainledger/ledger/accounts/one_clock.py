@@ -1,0 +1,94 @@
+"""Puts a lane's attempts on one clock, where some have a date and others do not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainledger.clocks import zones
+from trainledger.ledger.accounts import step_times
+from trainledger.ledger.launches.attempts import Draft, Moment
+from trainledger.notices import notice
+from trainledger.units import DAY
+
+_MOST_UNTIMED = 0.1
+"""With a larger share of its steps outside every clock, a run has no books."""
+
+
+def align(drafts: Sequence[Draft]) -> bool:
+    """Lays each attempt without a date against its neighbour. False if the lane has no clock."""
+    for draft in drafts:
+        _time_by_durations(draft)
+    if not _has_clock(drafts):
+        return False
+    _share_years(drafts)
+    first = next((at for at, draft in enumerate(drafts) if not draft.elapsed), 0)
+    if drafts[first].launch is None:
+        _place(drafts[first], 0.0)
+    for at in reversed(range(first)):
+        _lay_before(drafts[at], drafts[at + 1])
+    for at in range(first + 1, len(drafts)):
+        if drafts[at].elapsed:
+            _lay_after(drafts[at], drafts[at - 1])
+    return True
+
+
+def _time_by_durations(draft: Draft) -> None:
+    """Steps that state their durations give the training loop a clock of its own."""
+    if draft.launch is None and step_times.reported_spans(draft) is not None:
+        _place(draft, 0.0)
+    if draft.elapsed and draft.end and not draft.lead.stamped:
+        times = step_times.placed_times(draft)
+        if times is not None and times[-1] > draft.end.time:
+            draft.end = draft.last_line = draft.end._replace(time=float(times[-1]))
+
+
+def _has_clock(drafts: Sequence[Draft]) -> bool:
+    dated = [at for at, draft in enumerate(drafts) if not draft.elapsed]
+    enclosed = range(dated[0], dated[-1]) if dated else ()
+    untimed = sum(
+        d.steps.size for at, d in enumerate(drafts) if not d.launch and at not in enclosed
+    )
+    every = sum(draft.steps.size for draft in drafts)
+    return any(draft.launch for draft in drafts) and untimed <= _MOST_UNTIMED * every
+
+
+def _share_years(drafts: Sequence[Draft]) -> None:
+    """An attempt whose stamps have no year takes that of its dated neighbour."""
+    known = [(at, draft.start) for at, draft in enumerate(drafts) if draft.dated]
+    for at, draft in enumerate(drafts):
+        if known and not draft.dated and draft.start is not None:
+            _, near = min(known, key=lambda pair: abs(pair[0] - at))
+            moved = zones.beside(np.array([draft.start]), np.array([near]))[0]
+            draft.shift(round((moved - draft.start) / DAY) * DAY)
+            draft.dated = True
+
+
+def _place(draft: Draft, time: float) -> None:
+    draft.launch = draft.last_line = draft.end = Moment(time, draft.lead.opening, stamped=False)
+
+
+def _lay_before(draft: Draft, following: Draft) -> None:
+    time = following.launch.time if following.launch else 0.0
+    if draft.end is None:
+        _place(draft, time)
+    else:
+        draft.shift(time - draft.end.time)
+    following.notices.append(notice("waits_unseen"))
+
+
+def _lay_after(draft: Draft, before: Draft) -> None:
+    time = before.end.time if before.end else 0.0
+    if draft.launch is None:
+        _place(draft, time)
+    elif (
+        draft.lead.stamped
+        and before.elapsed
+        and 0 < time <= np.nanmin(draft.steps["time"])
+        and (draft.base or 0) > 0
+    ):
+        # One elapsed clock runs through both.
+        draft.launch = draft.launch._replace(time=float(np.nanmin(draft.steps["time"])))
+        return
+    else:
+        draft.shift(time - draft.launch.time)
+    draft.notices.append(notice("waits_unseen"))

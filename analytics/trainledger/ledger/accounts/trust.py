@@ -1,0 +1,51 @@
+"""How far a run's goodput can be trusted, and the main reason."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from trainledger.books import Totals, Trust
+from trainledger.ledger.accounts.entries import Entry
+from trainledger.ledger.accounts.unknowns import Unknown
+from trainledger.notices import Notice, notice
+
+_ESTIMATES = (
+    "waits_unseen",
+    "loop_only",
+    "clock_goes_back_at_step",
+    "joined_by_circumstance",
+    "steps_by_durations",
+    "steps_by_elapsed",
+    "pauses_hidden",
+    "ending_on_other_clock",
+    "ending_hours_later",
+    "earlier_work_missing",
+    "islands_unsynced",
+    "smaller_after_failure",
+    "lines_guessed",
+)
+"""The notices that make goodput an estimate, those that can move it most first."""
+
+
+def unknown_time(entries: Sequence[Entry], totals: Totals) -> Notice | None:
+    """The largest cause of unknown time, where over 1% is unknown."""
+    if (span := totals.goodput_range) is None:
+        return None
+    seconds = Counter[str]()
+    for entry in entries:
+        if entry.account == "unknown":
+            seconds[entry.note or ""] += round((entry.end - entry.start) * entry.share)
+    note = max(seconds, key=seconds.__getitem__)
+    why = Unknown(note) if note in list(Unknown) else Unknown.LOG_STOPS
+    code = f"unknown_{why.name.lower()}"
+    return notice(code, seconds=totals.seconds["unknown"], low=span[0], high=span[1])
+
+
+def judge(totals: Totals, notices: Sequence[Notice], *, trained: bool) -> Trust:
+    by_code = {one.code: one for one in reversed(notices)}
+    unknown = next((one for one in notices if one.code.startswith("unknown_")), None)
+    if totals.goodput is None:
+        return Trust("unknown", unknown or notice("no_clock"))
+    estimate = next((by_code[code] for code in _ESTIMATES if code in by_code), None)
+    if reason := unknown or estimate:
+        return Trust("estimated", reason)
+    return Trust("measured", notice("stamped_steps" if trained else "no_step"))

@@ -1,0 +1,154 @@
+"""The pieces of one attempt, and what suggests that another piece belongs with them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trainledger.ledger.launches import names
+from trainledger.ledger.launches.pieces import Piece
+from trainledger.records import Event, Setting
+
+JobOf = Callable[[Piece], str | None]
+Writer = tuple[str, str | None]
+"""A source and one stream in it."""
+
+BEGINNINGS = (Event.WRAPPER_START, Event.LAUNCH, Event.TRAIN_START, Event.RESTORE_END)
+RANKS_APART_S = 120.0
+"""The ranks of one launch print their first lines within this time of each other."""
+_TRACKERS = ("table", "tensorboard", "trainer-state", "llama-factory")
+_FOLDERS = (Setting.CHECKPOINT_DIR, Setting.WORK_DIR)
+
+
+@dataclass(eq=False)
+class Launch:
+    pieces: list[Piece] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    job_id: str | None = None
+    start: float = np.inf
+    end: float = -np.inf
+    ended: bool = False
+    announced: bool = False
+    """Some piece shows its beginning."""
+    lead: Piece = field(init=False)
+    """The piece with the most steps; a stamped one if there is any."""
+    latest: Piece = field(init=False)
+    """The piece that got furthest."""
+    writers: set[Writer] = field(default_factory=set)
+
+    def add(self, piece: Piece, job_id: str | None) -> None:
+        if not self.pieces or fullness(piece) > fullness(self.lead):
+            self.lead = piece
+        if not self.pieces or _reach(piece) > _reach(self.latest):
+            self.latest = piece
+        self.pieces.append(piece)
+        self.writers.add(writer_of(piece))
+        self.settings = piece.settings | self.settings
+        self.job_id = self.job_id or job_id
+        self.ended = self.ended or piece.has(Event.END)
+        self.announced = self.announced or piece.has(Event.WRAPPER_START, Event.LAUNCH)
+        if piece.start is not None and piece.end is not None:
+            self.start, self.end = min(self.start, piece.start), max(self.end, piece.end)
+
+    @property
+    def dated(self) -> bool:
+        return self.start < np.inf
+
+    def excludes(self, piece: Piece, job: str | None) -> bool:
+        """Whether the piece says that it is of another cluster, island or job."""
+        clusters = {self.lead.cluster, piece.cluster} - {None}
+        return len(clusters) > 1 or self.lead.lane != piece.lane or are_two_jobs(self.job_id, job)
+
+    def same_folder(self, piece: Piece) -> bool | None:
+        """Whether both save to one place; None unless both say where."""
+        for name in _FOLDERS:
+            ours, theirs = self.settings.get(name), piece.settings.get(name)
+            if ours and theirs:
+                if not (names.is_inside(ours, theirs) or names.is_inside(theirs, ours)):
+                    return False
+                in_full = names.is_absolute(ours) and names.is_absolute(theirs)
+                return True if in_full or self.lead.source.folder == piece.source.folder else None
+        return None
+
+    def same_name(self, piece: Piece) -> bool | None:
+        """None unless both have a run name. A default one, if they share it, says nothing."""
+        ours, theirs = self.settings.get(Setting.RUN_NAME), piece.settings.get(Setting.RUN_NAME)
+        if not (ours and theirs):
+            return None
+        return ours == theirs and (True if names.telling(ours) else None)
+
+
+def writer_of(piece: Piece) -> Writer:
+    return piece.source.id, piece.stream
+
+
+def is_tracker(piece: Piece) -> bool:
+    return piece.source.format in _TRACKERS
+
+
+def fullness(piece: Piece) -> tuple[bool, bool, int, bool]:
+    dated = piece.stamped and piece.start is not None
+    return dated, piece.stamped, piece.steps.size, piece.of_a_trainer
+
+
+def _reach(piece: Piece) -> float:
+    return float(piece.steps["step"][-1]) if piece.steps.size else -np.inf
+
+
+def are_two_jobs(first: str | None, second: str | None) -> bool:
+    """Only a scheduler's numbers tell jobs apart: each pod of one job has a name of its own."""
+    return bool(first and second and first != second and first[0].isdigit() and second[0].isdigit())
+
+
+class Homes:
+    """Launches by their job, their W&B run, and their family of files: `a.out` and `a.err`."""
+
+    def __init__(self, job_of: JobOf, launches: Iterable[Launch] = ()) -> None:
+        self.job_of = job_of
+        self._launches: dict[Hashable, dict[Launch, None]] = defaultdict(dict)
+        for launch in launches:
+            for piece in launch.pieces:
+                self._file(launch, piece)
+
+    def add(self, launch: Launch, piece: Piece) -> None:
+        launch.add(piece, self.job_of(piece))
+        self._file(launch, piece)
+
+    def _file(self, launch: Launch, piece: Piece) -> None:
+        self._launches[names.file_family(piece.source), piece.stream][launch] = None
+        if launch.job_id:
+            self._launches[launch.job_id][launch] = None
+        if run := _tracker_run(piece):
+            self._launches[Setting.TRACKER_RUN, run][launch] = None
+
+    def of_tracker_run(self, piece: Piece) -> list[Launch]:
+        """The launch that another file shows under the same W&B run."""
+        found = self._launches.get((Setting.TRACKER_RUN, _tracker_run(piece)), ())
+        return [launch for launch in found if writer_of(piece) not in launch.writers][:1]
+
+    def of(self, piece: Piece) -> list[Launch]:
+        """The launches of its job, else those of its family of files, in order."""
+        job = self.job_of(piece)
+        found = [one for one in self._launches.get(job, ()) if _is_that_job(one, piece)]
+        found = found or list(
+            self._launches.get((names.file_family(piece.source), piece.stream), ())
+        )
+        found = [launch for launch in found if not launch.excludes(piece, job)]
+        if all(launch.dated for launch in found):
+            return sorted(found, key=lambda launch: launch.start)
+        return sorted(found, key=lambda one: (one.lead.source.location, one.lead.first_line))
+
+
+def _tracker_run(piece: Piece) -> str | None:
+    return names.tracker_run(piece.source) or piece.settings.get(Setting.TRACKER_RUN)
+
+
+def _is_that_job(launch: Launch, piece: Piece) -> bool:
+    """Job ids are reused over years and across clusters."""
+    ours, theirs = launch.lead.source.folder, piece.source.folder
+    if launch.dated and piece.start is not None and piece.end is not None:
+        apart_s = max(launch.start - piece.end, piece.start - launch.end)
+        if apart_s < 24 * 3600:
+            return True
+    return names.are_near(ours, theirs) or ours.rpartition("/")[0] == theirs.rpartition("/")[0]

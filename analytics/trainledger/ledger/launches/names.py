@@ -1,0 +1,92 @@
+"""What the names of files, folders and experiments say about which belong together."""
+
+import posixpath
+import re
+
+from trainledger.records import TRACKER_RUN, Source
+
+_ENDINGS = re.compile(
+    r"(?:\.(?:gz|zst|bz2|xz|log|txt|jsonl?|csv|out|err|stdout|stderr|[oe]\d*|\d{1,3}))+$",
+    re.IGNORECASE,
+)
+_STREAM = re.compile(r"(?<![a-z])(?:std)?(?:out(?:put)?|err(?:or)?s?)(?![a-z])", re.IGNORECASE)
+_ERRORS = re.compile(r"(?<![a-z])(?:std)?err(?:or)?s?(?![a-z])|\.e\d*$", re.IGNORECASE)
+_SEPARATORS = "-_. /"
+_PER_LAUNCH = re.compile(
+    r"(?:20)?\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?:[-_T/ ]{0,2}\d\d(?:[-_:.]?\d\d){1,2})?"
+    r"|\d{5,}|version_\d+"
+    r"|(?<![a-z])(?:resumed?|restart|retry|cont(?:inued?)?|part|attempt)[-_]?\d*(?![a-z])",
+    re.IGNORECASE,
+)
+_DEFAULT_NAME = re.compile(
+    r"(?:my|default|slurm|sbatch|bash|wrap|interactive|job|run|train(?:ing)?|test|debug|exp"
+    r"|experiment|logs?|main|nohup|none|outputs?|python|script|lsf|[\W_])*"
+    r"|.* training",  # torchtitan's stock files describe a job as "Llama 3 8B training"
+    re.IGNORECASE,
+)
+
+
+def file_name(source: Source) -> str:
+    """Without its folder, extensions, rotation and compression."""
+    return _ENDINGS.sub("", posixpath.basename(source.location))
+
+
+def file_family(source: Source) -> str:
+    """The same for `train.out`, `train.err.1.gz` and `train_error.log` in one folder."""
+    return f"{source.folder}/{_STREAM.sub('', file_name(source)).strip(_SEPARATORS)}"
+
+
+def job_name_in(source: Source) -> str | None:
+    """`pretrain` from `pretrain-4125.out`, as Slurm's `%x-%j` and PBS name a job's output."""
+    name = _STREAM.sub("", file_name(source))
+    if not source.job_id or source.job_id not in posixpath.basename(source.location):
+        return None
+    return telling(name.replace(source.job_id, "").strip(_SEPARATORS))
+
+
+def telling(name: str | None) -> str | None:
+    """None for a name that unrelated jobs share, such as `train` or a trainer's default."""
+    return None if name is None or _DEFAULT_NAME.fullmatch(name) else name
+
+
+def without_launch_marks(name: str) -> str:
+    """A name or path less what scripts add at each launch: a date, a job id, `resume`."""
+    return re.sub(r"[-_. /]+", " ", _PER_LAUNCH.sub("", name)).strip()
+
+
+def is_absolute(path: str) -> bool:
+    return path.startswith(("/", "~")) or "://" in path
+
+
+def resolved(path: str, folder: str) -> str:
+    """A relative path counts from the log's own folder."""
+    return posixpath.normpath(path if is_absolute(path) else f"{folder}/{path}")
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether `path` lies in `folder`, also where only one of them is spelt in full."""
+    inner, outer = (f"/{posixpath.normpath(each).strip('/')}/" for each in (path, folder))
+    if is_absolute(path) == is_absolute(folder):
+        return inner.startswith(outer)
+    if is_absolute(path):
+        return outer in inner
+    parts = inner.strip("/").split("/")
+    return any(outer.endswith(f"/{'/'.join(parts[:count])}/") for count in range(1, len(parts) + 1))
+
+
+def are_near(first: str, second: str) -> bool:
+    """Whether two folders are one, nested, or differ only in a date, a job id or a number."""
+    if is_inside(first, second) or is_inside(second, first):
+        return True
+    first, second = (re.sub(TRACKER_RUN, "", each) for each in (first, second))
+    return re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second)
+
+
+def tracker_run(source: Source) -> str | None:
+    """The W&B run in whose folder a file lies."""
+    found = re.search(TRACKER_RUN, source.folder)
+    return found[0] if found else None
+
+
+def is_error_stream(source: Source) -> bool:
+    return bool(_ERRORS.search(posixpath.basename(source.location)))

@@ -1,0 +1,45 @@
+"""Whether two pieces log the same steps."""
+
+import numpy as np
+
+from trainledger.ledger.launches.pieces import Piece
+from trainledger.ledger.launches.step_records import ABSENT, median
+from trainledger.records import Clock
+
+
+def are_in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
+    """Whether both reached the same step at the same time."""
+    ours, theirs = first.steps, second.steps
+    low, high = max(ours["step"][0], theirs["step"][0]), min(ours["step"][-1], theirs["step"][-1])
+    if low > high:
+        return False
+    timed = [piece.stamped and piece.clock != Clock.RELATIVE for piece in (first, second)]
+    if not all(timed):
+        return (second.start or 0.0) <= (first.end or 0.0) and (
+            any(timed) or ours["step"][0] == theirs["step"][0]
+        )
+    sparser = theirs if theirs.size <= ours.size else ours
+    probe = sparser["step"][min(np.searchsorted(sparser["step"], low), sparser.size - 1)]
+    times = [np.interp(probe, one["step"], one["time"]) for one in (ours, theirs)]
+    step_s = median(np.diff(ours["time"][:50]) / np.diff(ours["step"][:50]))
+    overlap = (second.start or 0.0) <= (first.end or 0.0) + 1
+    return bool(overlap and abs(times[0] - times[1]) <= np.fmax(skew_s, 2 * step_s))
+
+
+def have_same_losses(first: Piece, second: Piece) -> bool | None:
+    """None where they share no step with a loss."""
+    ours, theirs = first.steps, second.steps[~second.steps.blank("loss")][:200]
+    if not ours.size:
+        return None
+    rows = np.minimum(np.searchsorted(ours["step"], theirs["step"]), ours.size - 1)
+    losses, others = ours["loss"][rows], theirs["loss"]
+    shared = (ours["step"][rows] == theirs["step"]) & (losses != ABSENT)
+    if not shared.any():
+        return None
+    return bool(np.isclose(losses, others, rtol=2e-3, atol=1e-4, equal_nan=True)[shared].all())
+
+
+def first_losses(piece: Piece, count: int) -> list[tuple[int, float]]:
+    steps = piece.steps[: 100 * count]
+    steps = steps[~steps.blank("loss")][:count]
+    return list(zip(steps["step"].tolist(), steps["loss"].tolist(), strict=True))

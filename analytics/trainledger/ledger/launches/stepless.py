@@ -1,0 +1,212 @@
+"""Gives each piece without a step to the launch that it belongs to, or a launch of its own.
+
+Such a piece is standard error, a rank that prints no steps, a launcher's output, or all that a job
+wrote before it died.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from trainledger.ledger.launches import names
+from trainledger.ledger.launches.launch import (
+    RANKS_APART_S,
+    Homes,
+    JobOf,
+    Launch,
+    Writer,
+    writer_of,
+)
+from trainledger.ledger.launches.marks import Mark
+from trainledger.ledger.launches.pieces import Piece
+from trainledger.records import Ending, Event, Setting
+from trainledger.units import DAY, HOUR
+
+_START_UP_S = HOUR
+"""Output that nothing else ties to a launch began no longer than this before its steps."""
+_OPENINGS = (Event.WRAPPER_START, Event.LAUNCH)
+
+
+def add_stepless(pieces: Sequence[Piece], launches: list[Launch], job_of: JobOf) -> None:
+    """Adds to `launches`, which are those that have steps."""
+    written: dict[Writer, list[Piece]] = defaultdict(list)
+    for piece in pieces:
+        written[writer_of(piece)].append(piece)
+    homes, neighbours = Homes(job_of, launches), _Neighbours(launches)
+    for own in sorted(written.values(), key=_detail, reverse=True):
+        home = [one for one in homes.of(own[-1]) if writer_of(own[0]) not in one.writers]
+        in_order = dict(zip(own[::-1], home[::-1], strict=False))
+        for piece, following in zip(own, [*own[1:], None], strict=True):
+            if piece.steps.size:
+                continue
+            if job_of(piece) != job_of(own[-1]):
+                found = [one for one in homes.of(piece) if writer_of(piece) not in one.writers]
+            else:
+                found = home
+            if piece.start is not None and all(launch.dated for launch in found):
+                found = _at_its_time(piece, following, found)
+            else:
+                found = [in_order[piece]] if in_order.get(piece) in found else []
+            found = found or homes.of_tracker_run(piece) or neighbours.beside(piece, job_of(piece))
+            if not found and (piece.has(Event.END) or piece.of_a_trainer):
+                found = [Launch()]
+                launches += found
+            for launch, part in _shared_out(piece, found):
+                homes.add(launch, part)
+                neighbours.add(launch, part)
+
+
+def _detail(own: Sequence[Piece]) -> tuple[bool, int, bool, float]:
+    """The file that tells most about its launches is placed first, and the later of two alike."""
+    trainers = any(piece.of_a_trainer for piece in own)
+    return any(piece.steps.size for piece in own), len(own), trainers, own[0].start or 0.0
+
+
+def _at_its_time(piece: Piece, following: Piece | None, home: list[Launch]) -> list[Launch]:
+    """Of its job's launches, those from its first line until the next launch in its own file."""
+    start, end = piece.start or 0.0, piece.end or 0.0
+    if not piece.has(*_OPENINGS):  # A kill can come long after a launch's last line.
+        first = max(0, bisect_right([one.start for one in home], start) - 1)
+        begun = [one for one in home[first:] if one.start <= end + RANKS_APART_S]
+        return begun or [one for one in home[:1] if one.start - end < DAY]
+    until = following.start if following and following.start is not None else np.inf
+    if (died := _death(piece)) is not None:
+        until = min(until, died + 1)
+    found = [one for one in home if one.start < until and not _is_over_by(one, start)]
+    return found[:1] + [one for one in found[1:] if one.start <= end]
+
+
+def _is_over_by(launch: Launch, time: float) -> bool:
+    """Whether output that begins with a launch at `time` is too late to be of this launch."""
+    if time <= launch.start + RANKS_APART_S:
+        return launch.ended and launch.end < time - 1 and _death(launch.lead) is not None
+    if launch.lead.stamped and launch.lead.start is not None:
+        return bool(time > np.nanmin(launch.lead.steps["time"]))
+    return time > launch.end + (0 if launch.ended else _START_UP_S)
+
+
+def _death(piece: Piece) -> float | None:
+    """When its ending is stamped."""
+    return max((m.instant for m in piece.marks if m.kind == Event.END and m.instant), default=None)
+
+
+class _Neighbours:
+    """Finds the launch of a piece whose job and file name say nothing."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self._by_day: dict[float, dict[Launch, None]] = defaultdict(dict)
+        self._undated: dict[str, dict[Launch, None]] = defaultdict(dict)
+        for launch in launches:
+            self.add(launch, launch.lead)
+
+    def add(self, launch: Launch, piece: Piece) -> None:
+        if not launch.dated:
+            self._undated[piece.source.folder][launch] = None
+            return
+        for day in range(
+            int(launch.start // DAY), int(min(launch.end, launch.start + 90 * DAY) // DAY) + 2
+        ):
+            self._by_day[day][launch] = None
+
+    def beside(self, piece: Piece, job: str | None) -> list[Launch]:
+        """The one launch that saves where it does, or ran in its folder at its time."""
+        days = {time // DAY + day for time in (piece.start, piece.end) if time for day in (0, 1)}
+        nearby = dict(self._undated.get(piece.source.folder, {}))
+        for day in sorted(days):
+            nearby |= self._by_day.get(day, {})
+        found = [
+            launch
+            for launch in nearby
+            if writer_of(piece) not in launch.writers
+            and not launch.excludes(piece, job)
+            and False not in (launch.same_folder(piece), launch.same_name(piece))
+            and (_ran_together(launch, piece) if launch.dated else _is_its_work(launch, piece))
+        ]
+        named = [launch for launch in found if launch.same_folder(piece) or launch.same_name(piece)]
+        found = sorted(named or found, key=lambda launch: launch.start)
+        # Of launches that follow one another, it began the first or ended the last.
+        if any(later.start < one.end for one, later in pairwise(found)):
+            return []
+        return found[:1] if piece.has(*_OPENINGS) else found[-1:]
+
+
+def _is_its_work(launch: Launch, piece: Piece) -> bool:
+    """Whether an undated launch saves where a dated log that never failed says that it works."""
+    target = launch.settings.get(Setting.CHECKPOINT_DIR)
+    folder = piece.settings.get(Setting.CHECKPOINT_DIR) or piece.settings.get(Setting.WORK_DIR)
+    shared = bool(target and folder and names.is_inside(target, folder))
+    return shared and piece.start is not None and not _has_failed(piece)
+
+
+def _ran_together(launch: Launch, piece: Piece) -> bool:
+    if piece.start is None or piece.end is None:
+        return False
+    tied = launch.same_folder(piece) or launch.same_name(piece)
+    if not (tied or names.are_near(launch.lead.source.folder, piece.source.folder)):
+        return False
+    died = _death(piece)
+    if died is not None and launch.lead.steps.size and launch.end > died + RANKS_APART_S:
+        return False  # The launch trained on.
+    if not piece.has(*_OPENINGS):
+        grace_s = RANKS_APART_S if launch.ended else HOUR
+        return piece.has(Event.END) and launch.start <= piece.end <= launch.end + grace_s
+    if _is_over_by(launch, piece.start) or (died is not None and died < launch.start):
+        return False
+    if not launch.announced:
+        return launch.start - piece.start <= _START_UP_S
+    # Both show a launch: they are two servers of one job, unless only one of them failed.
+    together = abs(launch.start - piece.start) <= RANKS_APART_S
+    if _has_failed(piece) and launch.lead.steps.size and died is None:
+        return together and launch.ended
+    other_kind = launch.lead.source.format != piece.source.format
+    return together and bool(
+        launch.lead.steps.size or other_kind or _differ_in_numbers(launch.lead, piece)
+    )
+
+
+def _differ_in_numbers(first: Piece, second: Piece) -> bool:
+    """As the files of ranks, servers and pods do."""
+    ours, theirs = (
+        "".join(c for c in p.source.location if not c.isdigit()) for p in (first, second)
+    )
+    return ours == theirs
+
+
+def _has_failed(piece: Piece) -> bool:
+    return any(mark.kind == Event.END and mark.name == Ending.CRASHED for mark in piece.marks)
+
+
+def _shared_out(piece: Piece, launches: Sequence[Launch]) -> Iterator[tuple[Launch, Piece]]:
+    """Each line goes to the launch of its time; one without a stamp, to that of the next stamp."""
+    if len(launches) < 2:
+        yield from ((launch, piece) for launch in launches)
+        return
+    starts = [launch.start for launch in launches]
+    parts: dict[int, list[Mark]] = defaultdict(list)
+    owner = max(0, bisect_right(starts, piece.end or 0.0) - 1)
+    for mark in reversed(piece.marks):
+        if mark.instant is not None:
+            owner = _owner(mark, launches, starts)
+        parts[owner].append(mark)
+    first_line = piece.first_line
+    for number, (index, marks) in enumerate(sorted(parts.items()), 1):
+        last_line = piece.last_line if number == len(parts) else max(m.line for m in marks)
+        part = replace(piece, marks=marks[::-1], first_line=first_line, last_line=last_line)
+        part.anchor = piece.anchor if number == 1 else ""
+        yield launches[index], part
+        first_line = last_line + 1
+
+
+def _owner(mark: Mark, launches: Sequence[Launch], starts: list[float]) -> int:
+    """A launcher speaks a little before its trainer does."""
+    time = mark.instant or 0.0
+    index = max(0, bisect_right(starts, time) - 1)
+    if index + 1 == len(starts) or mark.kind == Event.END:
+        return index
+    lead_s, since_s = starts[index + 1] - time, time - launches[index].end
+    early = mark.kind == Event.WRAPPER_START or lead_s <= RANKS_APART_S
+    return index + 1 if early and lead_s < since_s else index

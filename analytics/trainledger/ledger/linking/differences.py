@@ -1,0 +1,148 @@
+"""What keeps a launch out of a run, although a rule matches."""
+
+import math
+from collections.abc import Mapping
+from statistics import median
+from typing import NamedTuple
+
+from trainledger.ledger.launches import names
+from trainledger.ledger.linking.rules import Strength
+from trainledger.ledger.linking.summaries import Stated, Summary
+from trainledger.records import Ending
+
+_OVERLAP_S = 60.0
+"""The clocks of two servers may differ by this much."""
+_LOSS_FACTOR = 1.5
+"""A resumed run's loss is within this factor of its loss at that step before."""
+
+
+class Difference(NamedTuple):
+    what: str
+    certain: bool
+    """False where the two may be one run all the same, so that the join is offered."""
+
+
+def cannot_chain(later: Summary, latest: Summary | None) -> Difference | None:
+    """`latest` is the run's last launch in the lane of `later`. No merge can join these."""
+    if latest is None or later.start is None or latest.busy_until is None:
+        return None
+    return Difference("overlap", True) if latest.busy_until > later.start + _OVERLAP_S else None
+
+
+def difference(later: Summary, earlier: Summary, strength: Strength) -> Difference | None:
+    if _conflict(later.model, earlier.model) and not _loads_it_as_a_model(later, earlier):
+        # A launch that failed may have had the wrong model, and its fix be the same experiment.
+        return Difference("model", earlier.trained and later.trained)
+    if strength is Strength.OWN_CHECKPOINT:
+        return None
+    if _named_apart(later.run_name, earlier.run_name):
+        return Difference("run name", not later.resumes)
+    if later.resumes:
+        return _of_resume(later, earlier, strength)
+    if _saves_elsewhere(later, earlier):
+        return Difference("save target", True)
+    return _of_fresh_start(later, earlier, strength) if later.trained and earlier.trained else None
+
+
+def _of_resume(later: Summary, earlier: Summary, strength: Strength) -> Difference | None:
+    if not earlier.trained:
+        return Difference("save target", True) if _saves_elsewhere(later, earlier) else None
+    if _conflict(later.options, earlier.options):
+        return Difference("configuration", False)
+    if earlier.ending == Ending.COMPLETED:
+        from_its_end = (later.resume_step or math.inf) >= (
+            earlier.last_step or 0
+        ) - earlier.interval
+        if _saves_elsewhere(later, earlier) or not (from_its_end or strength is Strength.IDENTITY):
+            return Difference("later stage", False)
+    if strength is Strength.IDENTITY:
+        return None
+    if _loads_elsewhere(later, earlier):
+        return Difference("checkpoint", True)
+    return Difference("loss", True) if _loss_jumps(later, earlier) else None
+
+
+def _of_fresh_start(later: Summary, earlier: Summary, strength: Strength) -> Difference | None:
+    """Joining these books all of the earlier steps as lost, so any doubt keeps them apart."""
+    if _conflict(later.options, earlier.options) or _rates_differ(later, earlier):
+        return Difference("configuration", True)
+    crashed = earlier.ending in (Ending.CRASHED, Ending.NODE_FAILURE)
+    lengths = {later.final_step, earlier.final_step} - {None}
+    if len(lengths) > 1 and not crashed:  # After a crash, a smaller batch makes more steps.
+        return Difference("configuration", False)
+    if strength is Strength.IDENTITY:
+        return None
+    if later.trainer != earlier.trainer:
+        return Difference("trainer", True)
+    if earlier.ending in (Ending.OPEN, Ending.CLEAN_EXIT) and earlier.final_step is None:
+        return Difference("may have completed", False)
+    if earlier.saves and not crashed and later.file.value != earlier.file.value:
+        return Difference("ignores its checkpoint", False)
+    return None
+
+
+def _conflict(ours: Mapping[str, Stated], theirs: Mapping[str, Stated]) -> bool:
+    return any(_differ(ours[key].value, theirs[key].value) for key in ours.keys() & theirs.keys())
+
+
+def _differ(ours: str, theirs: str) -> bool:
+    try:
+        return not math.isclose(float(ours.replace(",", "")), float(theirs.replace(",", "")))
+    except ValueError:
+        return names.without_launch_marks(ours) != names.without_launch_marks(theirs)
+
+
+def _named_apart(ours: Stated | None, theirs: Stated | None) -> bool:
+    if not (ours and theirs):
+        return False
+    return names.without_launch_marks(ours.value) != names.without_launch_marks(theirs.value)
+
+
+def _loads_it_as_a_model(later: Summary, earlier: Summary) -> bool:
+    """Some scripts resume by naming the checkpoint as the model."""
+    target = earlier.save_target or earlier.work_dir
+    named = (stated.value for stated in later.model.values())
+    return bool(later.resumes and target and any(names.is_inside(n, target.value) for n in named))
+
+
+def _saves_elsewhere(later: Summary, earlier: Summary) -> bool:
+    """A folder made for each launch is no difference while nothing is saved in it."""
+    ours, theirs = later.save_target, earlier.save_target
+    if not (ours and theirs):
+        ours, theirs = later.work_dir, earlier.work_dir
+    if not (ours and theirs):
+        return False
+    if earlier.saves and not later.resumes:
+        both_relative = not names.is_absolute(ours.value) and not names.is_absolute(theirs.value)
+        if both_relative:
+            return later.resolved(ours) != earlier.resolved(theirs)
+    elif not _named_apart(ours, theirs) or (
+        later.run_name and earlier.run_name and not earlier.saves
+    ):
+        return False
+    return not names.is_inside(ours.value, theirs.value) or not names.is_inside(
+        theirs.value, ours.value
+    )
+
+
+def _loads_elsewhere(later: Summary, earlier: Summary) -> bool:
+    path, target = later.load_path, earlier.save_target or earlier.work_dir
+    return bool(path and target and "/" in path.value) and not names.is_inside(
+        path.value if path else "", target.value if target else ""
+    )
+
+
+def _rates_differ(later: Summary, earlier: Summary) -> bool:
+    ours, theirs = later.first_rate, earlier.first_rate
+    if not (ours and theirs and ours[0] == theirs[0] and later.final_step == earlier.final_step):
+        return False
+    return not math.isclose(ours[1], theirs[1], rel_tol=0.02)
+
+
+def _loss_jumps(later: Summary, earlier: Summary) -> bool:
+    """Whether its first losses lie far outside those that `earlier` had around the same step."""
+    if len(later.losses) < 3 or len(earlier.losses) < 3:
+        return False
+    step, ours = later.losses[0][0], median(loss for _, loss in later.losses[:5])
+    around = [loss for _, loss in sorted(earlier.losses, key=lambda one: abs(one[0] - step))[:5]]
+    return min(around) > 0 and not min(around) / _LOSS_FACTOR <= ours <= max(around) * _LOSS_FACTOR

@@ -1,0 +1,144 @@
+"""Joins launches into runs by the table of rules, and records each join."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainledger.books import Evidence
+from trainledger.ledger.linking.differences import Difference, cannot_chain, difference
+from trainledger.ledger.linking.rules import RULES, Match, Rule, Strength
+from trainledger.ledger.linking.summaries import Summary
+from trainledger.records import Ending
+
+Chain = list[int]
+"""The launches of one run, by their place among all launches."""
+
+_TELLING = ("trained", "save_target", "work_dir", "run_name", "model")
+"""A launch that says little of itself must not let two experiments into one run."""
+_TRIED_IN_A_RUN = 20
+"""Under one key, a launch is compared with this many of each run's latest launches."""
+
+
+class Join(NamedTuple):
+    earlier: int
+    rule: str
+    shared: str | None
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass
+class Linked:
+    chains: list[Chain]
+    joins: dict[int, Join]
+    """By the launch that was joined."""
+    offers: dict[int, Join]
+    """For launches that open a run, a likely join to an earlier one."""
+
+
+def link(launches: Sequence[Summary]) -> Linked:
+    """`launches` are in order, and so is each chain."""
+    linker = _Linker(launches)
+    for index in range(len(launches)):
+        linker.add(index)
+    chains = [part for run in linker.runs for part in _cut_at_completions(run.chain, launches)]
+    return Linked(chains, linker.joins, linker.offers)
+
+
+@dataclass(eq=False)
+class _Run:
+    chain: Chain = field(default_factory=list)
+    latest: dict[str | None, Summary] = field(default_factory=dict)
+    """The last launch of each lane."""
+    telling: dict[str, Summary] = field(default_factory=dict)
+    """For each of `_TELLING`, the last launch that has it."""
+
+
+class _Candidate(NamedTuple):
+    run: _Run
+    join: Join
+    obstacle: Difference | None
+
+
+class _Linker:
+    def __init__(self, launches: Sequence[Summary]) -> None:
+        self.launches = launches
+        self.runs: list[_Run] = []
+        self.joins: dict[int, Join] = {}
+        self.offers: dict[int, Join] = {}
+        self.filed: dict[Hashable, dict[_Run, list[int]]] = defaultdict(dict)
+
+    def add(self, index: int) -> None:
+        launch, run = self.launches[index], self._run_of(index)
+        if run is None:
+            self.runs.append(run := _Run())
+        run.chain.append(index)
+        run.latest[launch.lane] = launch
+        run.telling |= {fact: launch for fact in _TELLING if getattr(launch, fact)}
+        for rule in RULES:
+            for key in rule.filed_under(launch):
+                self.filed[rule.name, key].setdefault(run, []).append(index)
+
+    def _run_of(self, index: int) -> _Run | None:
+        likely: list[Join] = []
+        for rule in RULES:
+            found = list(self._candidates(rule, self.launches[index]))
+            found.sort(key=lambda one: self._preference(index, one.join.earlier), reverse=True)
+            free = [one for one in found if one.obstacle is None]
+            unproven = rule.strength is Strength.LIKELY or (rule.needs_one_run and len(free) > 1)
+            if free and not unproven:
+                self.joins[index] = free[0].join
+                return free[0].run
+            likely += [one.join for one in found if not (one.obstacle and one.obstacle.certain)]
+        if likely:
+            self.offers[index] = likely[0]
+        return None
+
+    def _preference(self, index: int, earlier: int) -> tuple[bool, int]:
+        """The launch that saved the step which this one resumes, else the latest."""
+        step = self.launches[index].resume_step
+        return step is not None and step in self.launches[earlier].saves, earlier
+
+    def _candidates(self, rule: Rule, launch: Summary) -> Iterator[_Candidate]:
+        """For each run, its latest launch that the rule matches."""
+        filed: dict[_Run, list[int]] = defaultdict(list)
+        for key in rule.looks_under(launch):
+            for run, members in self.filed.get((rule.name, key), {}).items():
+                filed[run] += members[-_TRIED_IN_A_RUN:]
+        for run, members in filed.items():
+            if self._may_share_a_run(launch, self.launches[run.chain[-1]]):
+                for earlier in sorted(members, reverse=True):
+                    if match := rule.match(launch, self.launches[earlier]):
+                        yield self._candidate(rule, launch, run, earlier, match)
+                        break
+
+    @staticmethod
+    def _may_share_a_run(launch: Summary, other: Summary) -> bool:
+        clusters = {launch.cluster, other.cluster} - {None}
+        return len(clusters) < 2 and (launch.lane is None) == (other.lane is None)
+
+    def _candidate(
+        self, rule: Rule, launch: Summary, run: _Run, earlier: int, match: Match
+    ) -> _Candidate:
+        others = dict.fromkeys((self.launches[earlier], *run.telling.values()))
+        obstacles = [cannot_chain(launch, run.latest.get(launch.lane))]
+        obstacles += [difference(launch, other, rule.strength) for other in others]
+        obstacle = max(filter(None, obstacles), key=lambda one: one.certain, default=None)
+        return _Candidate(run, Join(earlier, rule.name, *match), obstacle)
+
+
+def _cut_at_completions(chain: Chain, launches: Sequence[Summary]) -> list[Chain]:
+    """After a completion, only a resume that trains on keeps the run open."""
+    parts: list[Chain] = [[]]
+    for at, index in enumerate(chain):
+        parts[-1].append(index)
+        launch = launches[index]
+        if launch.ending != Ending.COMPLETED or at + 1 == len(chain):
+            continue
+        later = [launches[each] for each in chain[at + 1 :]]
+        if launch.lane is not None and any((one.start or 0) < (launch.end or 0) for one in later):
+            continue  # Other islands are still at work.
+        trains_next = next((one for one in later if one.trained), None)
+        if trains_next is None or trains_next.starts_afresh:
+            parts.append([])
+    return parts

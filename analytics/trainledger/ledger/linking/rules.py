@@ -1,0 +1,227 @@
+"""The rules that join a launch to an earlier one, strongest first.
+
+A rule files each launch under keys, so that a later launch is compared only with those that share
+one. `differences` says what keeps two launches apart all the same.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from trainledger.books import Evidence
+from trainledger.ledger.launches import names
+from trainledger.ledger.linking.summaries import Stated, Summary
+from trainledger.records import TRACKER_RUN, Ending
+from trainledger.units import DAY
+
+
+class Strength(Enum):
+    OWN_CHECKPOINT = auto()
+    """It resumes from the very folder that both save to. Only another model keeps them apart."""
+    IDENTITY = auto()
+    """They share something that belongs to one experiment."""
+    CIRCUMSTANCE = auto()
+    """They share something that other experiments may share too."""
+    LIKELY = auto()
+    """It proves nothing: the join is only offered."""
+
+
+class Match(NamedTuple):
+    shared: str | None
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    strength: Strength
+    filed_under: Callable[[Summary], Iterable[Hashable]]
+    looks_under: Callable[[Summary], Iterable[Hashable]]
+    match: Callable[[Summary, Summary], Match | None]
+    """Takes the later launch, then the earlier."""
+    needs_one_run: bool = False
+    """If launches of several runs match, it proves nothing."""
+
+
+def _same(
+    name: str,
+    strength: Strength,
+    fact: Callable[[Summary], Stated | None],
+    key: Callable[[Summary, Stated], Hashable] = lambda _, stated: stated.value,
+    when: Callable[[Summary, Summary], bool] = lambda later, earlier: True,
+) -> Rule:
+    """The rule that two launches state the same `fact`."""
+
+    def keys(launch: Summary) -> list[Hashable]:
+        return [key(launch, stated)] if (stated := fact(launch)) else []
+
+    def match(later: Summary, earlier: Summary) -> Match | None:
+        ours, theirs = fact(later), fact(earlier)
+        if not (ours and theirs and when(later, earlier)):
+            return None
+        resume = [later.resumes.line] if later.resumes else []
+        return Match(ours.value.partition("\n")[0], (theirs.line, ours.line, *resume))
+
+    return Rule(name, strength, keys, keys, match)
+
+
+def _target(launch: Summary) -> Stated | None:
+    return launch.save_target or launch.work_dir
+
+
+def _loads_from_its_target(later: Summary, earlier: Summary) -> bool:
+    target, path = _target(later), later.load_path
+    return bool(
+        later.resumes and target and (not path or names.is_inside(path.value, target.value))
+    )
+
+
+def _last_folder(launch: Summary) -> list[str]:
+    target = _target(launch)
+    return [posixpath.basename(posixpath.normpath(target.value))] if target else []
+
+
+def _folders_loaded(launch: Summary) -> list[str]:
+    return launch.load_path.value.split("/") if launch.load_path else []
+
+
+def _resumes_path(later: Summary, earlier: Summary) -> Match | None:
+    path, target = later.load_path, _target(earlier)
+    if not (path and target and names.is_inside(path.value, target.value)):
+        return None
+    in_full = names.is_absolute(path.value) and names.is_absolute(target.value)
+    if not (in_full or (names.are_near(later.folder, earlier.folder) and _reached(later, earlier))):
+        return None
+    return Match(path.value, (earlier.saves.get(later.resume_step, target.line), path.line))
+
+
+def _reached(later: Summary, earlier: Summary) -> bool:
+    """Whether `earlier` got as far as the step that `later` takes up."""
+    step = later.resume_step
+    if step is None or earlier.last_step is None:
+        return step is None
+    # Without a resume line, it may have resumed up to an interval before its first record.
+    slack = earlier.interval + (0 if later.says_it_resumes else later.interval)
+    return (earlier.base or 0) <= step <= earlier.last_step + slack
+
+
+def _saved_steps(launch: Summary) -> Iterable[Hashable]:
+    return ((launch.trainer, step) for step in launch.saves if step)
+
+
+def _steps_resumed(launch: Summary) -> Iterable[Hashable]:
+    """Counters from 0 and from 1 name one checkpoint differently."""
+    step = launch.resume_step
+    if step is None:
+        return []
+    nearby = {step, step - 1, step + 1, step + 1 - launch.interval}
+    return [(launch.trainer, each) for each in sorted(nearby)]
+
+
+def _resumes_step(later: Summary, earlier: Summary) -> Match | None:
+    beside = names.are_near(later.folder, earlier.folder)
+    if not later.resumes or not (beside or (_is_soon(later, earlier) and later.says_it_resumes)):
+        return None
+    step = min(filter(None, earlier.saves), key=lambda saved: abs(saved - (later.resume_step or 0)))
+    return Match(f"{step:,}", (earlier.saves[step], later.resumes.line))
+
+
+def _is_soon(later: Summary, earlier: Summary) -> bool:
+    return later.start is not None and earlier.end is not None and later.start < earlier.end + DAY
+
+
+def _neighbourhood(launch: Summary) -> list[Hashable]:
+    """The same for logs of one trainer in one folder, or in folders side by side."""
+    return [(launch.trainer, posixpath.dirname(re.sub(rf"{TRACKER_RUN}|\d+", "", launch.folder)))]
+
+
+def _continues_steps(later: Summary, earlier: Summary) -> Match | None:
+    """For trainers that log no saves, or none with its step."""
+    step, reached = later.resume_step, earlier.last_step_line
+    if not (later.resumes and step and reached and _reached(later, earlier)):
+        return None
+    return Match(f"{step:,}", (reached, later.resumes.line))
+
+
+def _continues_late_steps(later: Summary, earlier: Summary) -> Match | None:
+    late = 2 * (later.resume_step or 0) >= (earlier.last_step or 0)
+    close = names.are_near(later.folder, earlier.folder) or _is_soon(later, earlier)
+    return _continues_steps(later, earlier) if late and close else None
+
+
+def _relaunched_soon(later: Summary, earlier: Summary) -> Match | None:
+    """The same configuration, launched from the same place within a day of a crash."""
+    if earlier.ending != Ending.CRASHED or not _is_soon(later, earlier):
+        return None
+    agreed = (
+        later.options.keys() & earlier.options.keys() or later.model.keys() & earlier.model.keys()
+    )
+    if agreed:
+        return Match(None, (earlier.file.line, later.file.line))
+    return None
+
+
+def _stepping(keys: Callable[[Summary], list[Hashable]]) -> Callable[[Summary], list[Hashable]]:
+    return lambda launch: keys(launch) if launch.trained else []
+
+
+def _if_resuming(keys: Callable[[Summary], list[Hashable]]) -> Callable[[Summary], list[Hashable]]:
+    return lambda launch: keys(launch) if launch.resumes else []
+
+
+def _place(launch: Summary, path: Stated) -> Hashable:
+    return launch.resolved(path)
+
+
+def _job(launch: Summary, job: Stated) -> Hashable:
+    """Job ids are reused over years and across clusters."""
+    return job.value, launch.named_by_scheduler or launch.folder
+
+
+def _job_name(launch: Summary, name: Stated) -> Hashable:
+    return name.value, launch.named_by_scheduler or launch.folder
+
+
+def _name_pattern(launch: Summary, name: Stated) -> Hashable:
+    return names.without_launch_marks(name.value)
+
+
+def _is_requeued(later: Summary, earlier: Summary) -> bool:
+    return later.start is None or earlier.end is None or later.start - earlier.end < 30 * DAY
+
+
+def _folder(launch: Summary) -> list[Hashable]:
+    return [launch.folder]
+
+
+def _trainer(launch: Summary) -> list[Hashable]:
+    return [launch.trainer]
+
+
+RULES = (
+    _same("resumes_own", Strength.OWN_CHECKPOINT, _target, _place, _loads_from_its_target),
+    Rule("resumes_path", Strength.IDENTITY, _last_folder, _folders_loaded, _resumes_path),
+    _same("same_save_target", Strength.IDENTITY, lambda launch: launch.save_target, _place),
+    _same("same_work_dir", Strength.IDENTITY, lambda launch: launch.work_dir, _place),
+    _same("same_run_name", Strength.IDENTITY, lambda launch: launch.run_name),
+    _same("same_file", Strength.CIRCUMSTANCE, lambda launch: launch.file),
+    _same("same_job", Strength.CIRCUMSTANCE, lambda launch: launch.job_id, _job, _is_requeued),
+    _same("same_job_name", Strength.CIRCUMSTANCE, lambda launch: launch.job_name, _job_name),
+    Rule("resumes_step", Strength.CIRCUMSTANCE, _saved_steps, _steps_resumed, _resumes_step, True),
+    Rule(
+        "continues_steps",
+        Strength.CIRCUMSTANCE,
+        _stepping(_neighbourhood),
+        _if_resuming(_neighbourhood),
+        _continues_late_steps,
+        needs_one_run=True,
+    ),
+    Rule(
+        "may_resume", Strength.LIKELY, _stepping(_trainer), _if_resuming(_trainer), _continues_steps
+    ),
+    _same("similar_name", Strength.LIKELY, lambda launch: launch.run_name, _name_pattern),
+    Rule("relaunched_soon", Strength.LIKELY, _folder, _folder, _relaunched_soon),
+)

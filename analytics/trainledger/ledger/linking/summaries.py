@@ -1,0 +1,183 @@
+"""One row of plain facts for each launch. Linking reads nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trainledger.books import Evidence
+from trainledger.ledger.launches import names
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.ledger.launches.step_records import ABSENT
+from trainledger.records import Ending, Event, Setting
+
+_LOSS_POINTS = 64
+
+
+class Stated(NamedTuple):
+    """A value, and the line that gives it."""
+
+    value: str
+    line: Evidence
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Summary:
+    cluster: str | None
+    lane: str | None
+    file: Stated
+    """The source and stream of its fullest log, and its first line there."""
+    folder: str
+    trainer: str | None
+    """The format of its step lines."""
+    job_id: Stated | None
+    job_name: Stated | None
+    """With its user, as the scheduler has it; else from the name of its file."""
+    named_by_scheduler: bool
+    save_target: Stated | None
+    """Where it saves, as spelt."""
+    work_dir: Stated | None
+    run_name: Stated | None
+    model: Mapping[str, Stated]
+    """Its model's name and size, by what each is called."""
+    options: Mapping[str, Stated]
+    start: float | None
+    """None without a date."""
+    end: float | None
+    busy_until: float | None
+    """Its last step, else its launch."""
+    ending: Ending
+    last_step: int | None
+    final_step: int | None
+    """The step at which it says that training will be done."""
+    interval: int
+    base: int | None
+    """The step before its first."""
+    resumes: Stated | None
+    """It takes up earlier work; the value is the step, where known."""
+    says_it_resumes: bool
+    load_path: Stated | None
+    saves: Mapping[int | None, Evidence]
+    last_step_line: Evidence | None
+    losses: tuple[tuple[int, float], ...]
+    """Its loss at a few steps, from the first to the last."""
+    first_rate: tuple[int, float] | None
+    """The first step at which it logs a learning rate, and that rate."""
+
+    @property
+    def trained(self) -> bool:
+        return self.last_step is not None
+
+    @property
+    def resume_step(self) -> int | None:
+        return int(self.resumes.value) if self.resumes and self.resumes.value else None
+
+    @property
+    def starts_afresh(self) -> bool:
+        return self.trained and self.resumes is None
+
+    def resolved(self, path: Stated | None) -> str | None:
+        return names.resolved(path.value, self.folder) if path else None
+
+
+def summarise(draft: Draft) -> Summary:
+    stated = _first_settings(draft)
+    lead, steps, row = draft.lead, draft.steps, draft.row
+    loads = [m for m in draft.restores if m.value]
+    resumes = _resumes(draft)
+    load_path = Stated(loads[-1].value or "", loads[-1].evidence) if loads else None
+    run_name = stated.get(Setting.RUN_NAME)
+    stamped = lead.stamped and lead.start is not None
+    return Summary(
+        cluster=draft.cluster,
+        lane=draft.lane,
+        file=Stated(f"{lead.source.id} {lead.stream}", lead.opening),
+        folder=lead.source.folder,
+        trainer=lead.source.format if steps.size else None,
+        job_id=Stated(draft.job_id, row.evidence if row else lead.opening)
+        if draft.job_id
+        else None,
+        job_name=_job_name(draft, stated),
+        named_by_scheduler=bool(row and row.name) or Setting.JOB_NAME in stated,
+        save_target=stated.get(Setting.CHECKPOINT_DIR),
+        work_dir=stated.get(Setting.WORK_DIR),
+        run_name=run_name if run_name and names.telling(run_name.value) else None,
+        model={key: stated[key] for key in _MODEL if key in stated},
+        options={key: value for key, value in stated.items() if key not in _NOT_OPTIONS},
+        start=draft.start,
+        end=draft.end.time if draft.end and draft.start is not None else None,
+        busy_until=float(np.nanmax(steps["time"])) if stamped else draft.start,
+        ending=draft.ending,
+        last_step=draft.last_step,
+        final_step=draft.number(Setting.LAST_STEP),
+        interval=draft.interval,
+        base=draft.base,
+        resumes=resumes,
+        says_it_resumes=bool(resumes and draft.restores),
+        load_path=(load_path or stated.get(Setting.LOAD_DIR)) if resumes else None,
+        saves={save.step: save.closing or save.opening for save in draft.saves},
+        last_step_line=_step_line(draft, -1) if steps.size else None,
+        losses=_losses(draft),
+        first_rate=_first_rate(draft),
+    )
+
+
+_MODEL = (Setting.MODEL, Setting.PARAMETERS, "layers", "hidden size", "attention heads")
+_NOT_OPTIONS = {*Setting, *_MODEL}
+
+
+def _first_settings(draft: Draft) -> dict[str, Stated]:
+    """By their `Setting`, or for an option, by its own name. Later stages of a job say others."""
+    found: dict[str, Stated] = {}
+    for mark in draft.marks.get(Event.SETTING, ()):
+        name, value = mark.name, mark.value
+        if not name or not value or value == "None":
+            continue
+        if name == Setting.OPTION:
+            name, _, value = value.partition("=")
+        if mark.after is None or name in (Setting.CHECKPOINT_DIR, Setting.JOB_NAME):
+            found.setdefault(name, Stated(value, mark.evidence))
+    return found
+
+
+def _resumes(draft: Draft) -> Stated | None:
+    """A first record within one logging interval of the very start is no resume."""
+    line = draft.restores[0].evidence if draft.restores else None
+    step = draft.resume or 0
+    if draft.loaded is not None:
+        return Stated(str(step), line or draft.lead.opening)
+    if not draft.steps.size:
+        tries = line and not draft.fresh and draft.resume is None
+        return Stated(str(step or ""), line or draft.lead.opening) if tries or step > 0 else None
+    is_sure = draft.steps.size > 1 or line or Event.TRAIN_START in draft.marks
+    if is_sure and step > draft.interval - (Event.TRAIN_START in draft.marks):
+        return Stated(str(step), line or _step_line(draft, 0))
+    return None
+
+
+def _step_line(draft: Draft, record: int) -> Evidence:
+    return Evidence(draft.lead.source.id, int(draft.lead.steps["line"][record]))
+
+
+def _job_name(draft: Draft, stated: Mapping[str, Stated]) -> Stated | None:
+    if (row := draft.row) and row.name:
+        return Stated(f"{row.name}\n{row.user}", row.evidence) if names.telling(row.name) else None
+    if said := stated.get(Setting.JOB_NAME):
+        return said if names.telling(said.value) else None
+    from_files = ((names.job_name_in(piece.source), piece) for piece in draft.pieces[:4])
+    return next((Stated(name, piece.opening) for name, piece in from_files if name), None)
+
+
+def _losses(draft: Draft) -> tuple[tuple[int, float], ...]:
+    losses = draft.steps["loss"]
+    rows = np.flatnonzero(np.isfinite(losses) & (losses != ABSENT))
+    if rows.size > _LOSS_POINTS:
+        rows = np.r_[rows[:5], rows[5 : -5 : rows.size // _LOSS_POINTS], rows[-5:]]
+    return tuple(zip(draft.steps["step"][rows].tolist(), losses[rows].tolist(), strict=True))
+
+
+def _first_rate(draft: Draft) -> tuple[int, float] | None:
+    rates = draft.steps["learning_rate"][:20]
+    rows = np.flatnonzero(rates > 0)
+    return (int(draft.steps["step"][rows[0]]), float(rates[rows[0]])) if rows.size else None
