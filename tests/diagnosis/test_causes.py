@@ -56,7 +56,7 @@ def test_without_the_jobs_servers_a_kernel_line_blames_nobody(tmp_path):
     (tmp_path / "sacct.txt").unlink()
     incident = incident_in(tmp_path)
     assert (incident.category, incident.node) == ("unknown", None)
-    assert "no scheduler row says" in incident.explanation
+    assert "export names the job's servers" in incident.explanation
 
 
 def test_an_error_that_training_survived_is_no_cause(tmp_path):
@@ -185,3 +185,28 @@ def test_a_raised_nan_is_judged_by_the_rerun(tmp_path, second, suspects, said):
     incident = incident_in(tmp_path)
     assert (incident.node, incident.suspects) == (None, suspects)
     assert said in incident.explanation
+
+
+OUT_OF_MEMORY = "[rank5]: torch.OutOfMemoryError: CUDA out of memory."
+
+
+@pytest.mark.parametrize(("silence_s", "planned"), [(5, True), (200, False)])
+@pytest.mark.parametrize("error", [OUT_OF_MEMORY, "[rank5]: RuntimeError: shapes differ"])
+def test_a_rank_that_died_explains_a_short_silence_before_a_stop(
+    tmp_path, error, silence_s, planned
+):
+    ending(tmp_path, "time_limit", detect_s=silence_s)
+    (tmp_path / "slurm-4100.err").write_text(f"{error}\n")
+    incident = incident_in(tmp_path)
+    assert (incident.planned, incident.category) == (
+        planned,
+        "scheduler" if planned else "software",
+    )
+
+
+@pytest.mark.parametrize("flushed_late", [True, False])
+def test_an_error_below_the_kill_counts_if_its_stamp_is_older(tmp_path, flushed_late):
+    attempt = ending(tmp_path, "time_limit", detect_s=200)
+    at = stamp(attempt.fault + (2 if flushed_late else 201), "%F %T")
+    edit(tmp_path / "slurm-4100.out", r"\Z", f"[{at}] ERROR {OUT_OF_MEMORY}\n")
+    assert incident_in(tmp_path).planned is not flushed_late

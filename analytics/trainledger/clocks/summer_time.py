@@ -29,16 +29,27 @@ _SLACK_S = 10 * MINUTE
 
 def undo_step_back(series: Sequence[Job]) -> None:
     """Where stamps go through an hour twice as summer time ends, later ones move an hour on."""
-    files = [file for job in series for file in job.files if _ignores_summer_time(file)]
-    for file in files:
-        wall, _ = _in_order(file)
-        for at in np.flatnonzero(np.diff(wall) < -_SLACK_S):
-            hour = wall[at] // HOUR * HOUR
-            if wall[at + 1] >= hour and _clocks_change(file, hour, -HOUR):
-                for moved in files:
-                    moved.set_clock(replace(moved.wall_clock, repeated_hour=float(hour)))
-                file.note("clock_repeats_hour", at=_spelt(hour))
-                return
+    for at, job in enumerate(series):
+        if (hour := next(filter(None, map(_repeated_hour, job.files)), None)) is None:
+            continue
+        for other, each in enumerate(series):
+            # The jobs that resume it began after the change, even in the hour that comes twice.
+            repeated = hour - HOUR * (other > at)
+            for file in filter(_ignores_summer_time, each.files):
+                file.set_clock(replace(file.wall_clock, repeated_hour=repeated))
+        job.lead.note("clock_repeats_hour", at=_spelt(hour))
+        return
+
+
+def _repeated_hour(file: FileTimes) -> float | None:
+    if not _ignores_summer_time(file):
+        return None
+    wall, _ = _in_order(file)
+    for at in np.flatnonzero(np.diff(wall) < -_SLACK_S):
+        hour = float(wall[at] // HOUR * HOUR)
+        if wall[at + 1] >= hour and _clocks_change(file, hour, -HOUR):
+            return hour
+    return None
 
 
 def skipped_hours(file: FileTimes) -> Iterator[tuple[float, float]]:

@@ -11,8 +11,10 @@ from trainledger.diagnosis.hangs import Hang
 from trainledger.diagnosis.names import Names
 from trainledger.diagnosis.placing import Place
 from trainledger.records import Ending
+from trainledger.units import MINUTE
 
 _EXCEPTION = re.compile(r"\b((?:[A-Z]\w*)?(?:Error|Exception))\b")
+_ANY_EXCEPTION = ("python-error", "python-other-error", "python-import")
 _DELIBERATE = {
     Ending.CLEAN_EXIT: ("user", "Clean exit"),
     Ending.COMPLETED: ("user", "Clean exit"),
@@ -58,10 +60,12 @@ def candidates(case: Case, role: str) -> list[Clue]:
     endings = case.of("ending", "since") if stopped else []
     ending_line = case.place.attempt.ending_line if stopped else None
     timeouts = [clue for clue in case.of("symptom", "since") if is_timeout(clue)][:1]
+    silent = _fell_silent(case)
 
     def aftermath(clue: Clue) -> bool:
         """What a job prints while it is being stopped or torn down did not stop it."""
-        if _below(clue, ending_line) or any(_after(clue, end, ROUNDING_S) for end in endings):
+        later = _below(clue, ending_line) or any(_after(clue, end, ROUNDING_S) for end in endings)
+        if later and not (silent and clue.flushed_late):
             return True
         entry = clue.signature
         # Slurm reports a kill for memory only when the step ends.
@@ -71,10 +75,38 @@ def candidates(case: Case, role: str) -> list[Clue]:
         )
 
     healthy = stopped and not case.place.attempt.stalled
-    for when in ("since",) if healthy else ("since", "unplaced", "afterwards"):
-        if found := [clue for clue in case.of(role, when) if not aftermath(clue)]:
+    for when in ("since", "unplaced", "afterwards"):
+        found = [clue for clue in case.of(role, when) if not aftermath(clue)]
+        if healthy and when != "since":
+            found = [clue for clue in found if silent and clue.uncaught]
+        if found := [clue for clue in found if not _was_handled(case, clue)]:
             return found
     return []
+
+
+def _fell_silent(case: Case) -> bool:
+    """Whether it had missed several step records by the time that it was told to stop."""
+    place = case.place
+    told = [c.time for c in case.clues if c.stamped and c.when == "since" and _is_stop(c)]
+    stopped = min(told, default=place.attempt.end)
+    return stopped is not None and stopped - place.since > MINUTE + 2 * place.record_s
+
+
+def _is_stop(clue: Clue) -> bool:
+    return clue.signature.role == "ending" or clue.signature.id == "slurm-cancelled"
+
+
+def _was_handled(case: Case, clue: Clue) -> bool:
+    """A Python error that names no fault explains an ending only if its process died of it.
+
+    Start-up prints many that it survives, and a chain of exceptions ends with the one that counts.
+    """
+    if clue.signature.id not in _ANY_EXCEPTION or clue.uncaught:
+        return False
+    fatal = (other for other in case.clues if other.uncaught and other.when != "survived")
+    if any(other.signature.role in ("cause", "hint") for other in fatal):
+        return True
+    return clue.uncaught is False and stopped_on_purpose(case) is not None
 
 
 def is_timeout(clue: Clue) -> bool:

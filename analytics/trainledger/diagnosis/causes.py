@@ -38,7 +38,7 @@ def explain(case: Case) -> Incident:
     closing = [*(c.evidence for c in case.of("symptom", "since", "unplaced")[:1])]
     closing += filter(None, (attempt.ending_line, attempt.job_row))
     evidence = _distinct([*verdict.evidence, *closing])[:_MOST_EVIDENCE]
-    sentences = [verdict.explanation, *_asides(case, verdict)]
+    sentences = [verdict.explanation, *_asides(case)]
     return replace(
         verdict,
         evidence=tuple(evidence or filter(None, [attempt.last_work_line])),
@@ -104,7 +104,8 @@ def _sick(case: Case) -> Incident | None:
 def _deliberate(case: Case) -> Incident | None:
     stopped, attempt = stopped_on_purpose(case), case.place.attempt
     timed_out = any(map(is_timeout, candidates(case, "symptom")))
-    if stopped is None or attempt.stalled or timed_out:
+    crashed = any(clue.uncaught for clue in _hints(case))
+    if stopped is None or attempt.stalled or timed_out or crashed:
         return None
     said = case.of("ending", "since", "unplaced", "afterwards")[:1]
     anonymous = attempt.ending == Ending.CANCELLED and not said and not case.job.get("cancelled_by")
@@ -118,7 +119,11 @@ def _deliberate(case: Case) -> Incident | None:
         action="retry",
         signature=said[0].signature.id if said else None,
         evidence=tuple(clue.evidence for clue in said),
-        explanation="Training was healthy until then."
+        explanation=(
+            "Training was healthy until then."
+            if attempt.last_step is not None
+            else "It had logged neither a step nor an error by then."
+        )
         + " The logs do not say who cancelled it; the user is assumed." * anonymous,
     )
 
@@ -164,6 +169,7 @@ def _hints(case: Case) -> list[Clue]:
         clue
         for clue in candidates(case, "hint")
         if clue.when != "unplaced"
+        or clue.uncaught
         or not (clue.signature.component == "dependency" or attempt.ending != Ending.CRASHED)
     ]
 
@@ -172,14 +178,17 @@ def _hinted(case: Case) -> Incident | None:
     hints = _hints(case)
     if not hints:
         return None
+    hints = [clue for clue in hints if clue.uncaught] or hints
     # Any exception at all says less than one that the catalogue knows.
     clue = next((c for c in hints if c.signature.id != "python-other-error"), hints[0])
     named = servers_of(c for c in hints if c.signature is clue.signature)
     may_name = clue.signature.category in (*SERVER_CATEGORIES, "unknown")
-    vague = clue.when != "since" or clue.signature.category == "unknown"
+    vague = not (clue.when == "since" or clue.uncaught) or clue.signature.category == "unknown"
     why = "No line is specific. This is the best hint, and other faults can cause it."
     if case.place.attempt.last_step is None and not vague:
         why = "It died with this error before its first step."
+    elif clue.uncaught and not vague:
+        why = "Nothing caught this exception, and no other line says more."
     return from_clue(
         case,
         clue,
@@ -207,6 +216,9 @@ def _unknown(case: Case) -> Incident:
     else:
         cause, why = "The log breaks off", ""
     wanted = "Flight Recorder dumps" if telling or attempt.stalled else "the job's stderr"
+    advice = f"The servers' kernel logs or {wanted} may say why."
+    if not case.names.of_attempt(attempt, case.place.run.cluster):
+        advice += " A kernel log counts only once the scheduler's export names the job's servers."
     # Clocks of different machines disagree, so a fault just before the last step may be after it.
     close = [
         clue
@@ -223,22 +235,14 @@ def _unknown(case: Case) -> Incident:
         signature=telling.signature.id if telling else None,
         suspects=servers_of(close),
         evidence=tuple(clue.evidence for clue in (*close[:1], *filter(None, [telling]))),
-        explanation=f"{why} The servers' kernel logs or {wanted} may say why.".strip(),
+        explanation=f"{why} {advice}".strip(),
     )
 
 
-def _asides(case: Case, verdict: Incident) -> Iterable[str]:
+def _asides(case: Case) -> Iterable[str]:
     """What was seen and not counted."""
     if case.hang and not (case.hang.ranks or case.hang.mismatch):
         yield case.hang.sentence
-    if verdict.node is None and not verdict.planned and (loose := case.of("cause", "elsewhere")):
-        cause, servers = loose[0].signature.cause, loose[0].servers
-        yield (
-            f"{servers[0]} logged “{cause}” at the time, but no scheduler row says whether it was "
-            "one of this job's servers."
-            if servers
-            else f"A log that names no server has “{cause}” at the time. Import it with --host."
-        )
     survived = [*case.of("cause", "survived"), *case.of("warning", "survived", "since")]
     notable = {
         f"{clue.signature.cause} on {clue.servers[0]}": None

@@ -15,7 +15,7 @@ SCHEDULER_LAG_S = 6 * MINUTE
 NOTICED_LATE = "host_maintenance"
 """The component of lines that only say that a server stopped responding."""
 
-When = Literal["survived", "since", "unplaced", "afterwards", "elsewhere"]
+When = Literal["survived", "since", "unplaced", "afterwards"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +24,14 @@ class Clue:
     evidence: Evidence
     when: When
     """`survived`: before the last logged work. `since`: between that and the end. `unplaced`: no
-    stamp says which. `afterwards`: shortly after the end. `elsewhere`: at the right time, on a
-    server that may or may not be the job's."""
+    stamp says which. `afterwards`: shortly after the end."""
     time: float
     """For a line without a stamp, the latest at which it is likely to have been written."""
     stamped: bool = True
+    flushed_late: bool = False
+    """A buffer held it back: it lies below lines with clearly later stamps."""
+    uncaught: bool | None = None
+    """True for an exception that ended its process, and false for one that was handled."""
     servers: tuple[str, ...] = ()
     """What the line's host, pod or rank resolves to, among the job's own."""
     guessed: bool = False

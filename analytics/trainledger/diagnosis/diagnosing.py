@@ -28,7 +28,7 @@ class Explained:
 
     runs: tuple[Run, ...]
     """With their anomalies, and the cause of each incident."""
-    racks: Mapping[str, str | None]
+    racks: Mapping[tuple[str | None, str], str | None]
     tabled: pl.DataFrame
     bursts: pl.DataFrame
     """The faults in tables, and those in logs."""

@@ -167,11 +167,12 @@ def _merged(sightings: list[_Sighting]) -> list[_Sighting]:
     """Joins what overlaps on one server. A log dates the fault; an incident explains it."""
     placed = [one for one in sightings if one.row["node"] and not math.isnan(one.first)]
     found = [one for one in sightings if not one.row["node"] or math.isnan(one.first)]
-    latest: dict[str, _Sighting] = {}
+    seen: dict[str, dict[str | None, _Sighting]] = defaultdict(dict)
     for one in sorted(placed, key=lambda one: (one.first, one.row["origin"])):
-        open_one = latest.get(one.row["node"])
-        if not open_one or not _same_fault(open_one, one):
-            latest[one.row["node"]] = one
+        latest = seen[one.row["node"]]  # by cluster: servers on two may share a name
+        open_one = next((other for other in latest.values() if _same_fault(other, one)), None)
+        if not open_one:
+            latest[one.row["cluster"]] = one
             found.append(one)
             continue
         open_one.last = max(open_one.last, one.last)

@@ -85,7 +85,9 @@ def with_repeats(run: Run) -> Run:
     return replace(run, incidents=tuple(incidents))
 
 
-def with_racks(runs: Sequence[Run], racks: Mapping[str, str | None]) -> tuple[Run, ...]:
+def with_racks(
+    runs: Sequence[Run], racks: Mapping[tuple[str | None, str], str | None]
+) -> tuple[Run, ...]:
     """Groups the incidents, of any run, that several servers of one rack caused at one time."""
     struck = sorted(
         (run.cluster or "", rack, time, incident.id, node)
@@ -93,7 +95,7 @@ def with_racks(runs: Sequence[Run], racks: Mapping[str, str | None]) -> tuple[Ru
         for incident in run.incidents
         if incident.node and run.dated and (time := run.attempts[incident.attempt].last_work)
         for node in (incident.node, *incident.suspects)
-        if (rack := racks.get(node))
+        if (rack := racks.get((run.cluster, node)) or racks.get((None, node)))
     )
     events: list[list[tuple[str, str, float, str, str]]] = []
     for one in struck:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from trainledger.books import Evidence
-from trainledger.diagnosis.names import same_cluster
 from trainledger.diagnosis.placing import Place
 from trainledger.ledger.logs import Logs
+from trainledger.records import Source
 from trainledger.units import MINUTE, counted
 
 _SHOWN = 8
@@ -31,24 +31,18 @@ class Hang:
 
 def hangs(logs: Logs, wanted: Mapping[int, Place]) -> dict[int, Hang]:
     """What the dumps say about each wanted attempt that has any, by its key."""
-    dumps = logs.collectives.group_by("source_id", "cluster").agg(pl.col("time").max())
+    dumps = logs.collectives.group_by("source_id", "cluster").agg(pl.col("time", "rank").max())
     sources: dict[int, list[str]] = defaultdict(list)
-    windows = [
-        (a.launch, min(a.end + MINUTE, place.next_launch or a.end + MINUTE), key, place)
-        for key, place in wanted.items()
-        if dumps.height and (a := place.attempt).launch is not None and a.end is not None
-    ]
-    for source_id, cluster, time in dumps.drop_nulls("time").iter_rows():
-        fitting = [
-            (key, place.attempt.job_id)
-            for start, end, key, place in windows
-            if start <= time <= end and same_cluster(cluster, place.run.cluster)
-        ]
-        if len(fitting) > 1:
-            path = logs.sources[source_id].path
-            fitting = [(key, job) for key, job in fitting if job and job in path]
-        if len(fitting) == 1:
-            sources[fitting[0][0]].append(source_id)
+    for source_id, cluster, time, rank in dumps.drop_nulls("time").iter_rows():
+        source = logs.sources[source_id]
+        distances = {
+            key: (not _names_job(source, place), place.folders_from(source, logs))
+            for key, place in wanted.items()
+            if place.is_on(cluster) and _could_dump(place, time, rank)
+        }
+        closest = [key for key in distances if distances[key] == min(distances.values())]
+        if len(closest) == 1:
+            sources[closest[0]].append(source_id)
     return {
         key: read_hang(
             logs.collectives.filter(pl.col("source_id").is_in(ids)),
@@ -56,6 +50,20 @@ def hangs(logs: Logs, wanted: Mapping[int, Place]) -> dict[int, Hang]:
         )
         for key, ids in sources.items()
     }
+
+
+def _could_dump(place: Place, time: float, rank: int) -> bool:
+    """Whether it had this rank, and stopped working by that rank's last collective."""
+    attempt = place.attempt
+    if attempt.launch is None or attempt.end is None or rank >= (attempt.accelerators or rank + 1):
+        return False
+    first = max(attempt.launch, place.since - MINUTE - (attempt.pace_s or 0.0))
+    return first <= time <= min(attempt.end + MINUTE, place.next_launch or attempt.end + MINUTE)
+
+
+def _names_job(source: Source, place: Place) -> bool:
+    job = place.attempt.job_id
+    return bool(job and job in (source.location or source.path))
 
 
 def read_hang(rows: pl.DataFrame, world: int | None) -> Hang:

@@ -94,12 +94,14 @@ class Names:
     def known(self) -> frozenset[str]:
         """Every server of any run or inventory."""
         lists = {attempt.nodes for run in self._runs for attempt in run.attempts}
-        return frozenset(self.racks).union(*lists)
+        return frozenset(node for _, node in self.racks).union(*lists)
 
     @cached_property
-    def racks(self) -> dict[str, str | None]:
+    def racks(self) -> dict[tuple[str | None, str], str | None]:
+        """By cluster and server."""
         rows = self._logs.servers.drop_nulls("node").sort(pl.col("rack").is_not_null())
-        return dict(rows.select(hosts.canonical_column(pl.col("node")), "rack").iter_rows())
+        rows = rows.select("cluster", hosts.canonical_column(pl.col("node")), "rack")
+        return {(cluster, node): rack for cluster, node, rack in rows.iter_rows()}
 
     def in_path(self, path: str) -> str | None:
         """The one known server that a file's name, or else its folder's, holds."""

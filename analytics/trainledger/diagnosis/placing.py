@@ -9,10 +9,16 @@ import polars as pl
 
 from trainledger import signatures
 from trainledger.books import Attempt, Run
-from trainledger.diagnosis.names import Names
+from trainledger.clocks.paths import folders_apart
+from trainledger.diagnosis.clues import ROUNDING_S
+from trainledger.diagnosis.names import Names, same_cluster
 from trainledger.ledger.logs import Logs
-from trainledger.records import Clock, Reading
+from trainledger.records import Clock, Ending, Reading, Source
+from trainledger.units import MINUTE
 
+_SILENCE_S = 30 * MINUTE
+"""How far past a log that just breaks off its cause is looked for."""
+_RECENT_STAMPS = 200
 _SPANS = {"key": pl.Int64, "source_id": pl.String, "stream": pl.String, "opens": pl.Int64}
 
 
@@ -23,10 +29,47 @@ class Place:
     run: Run
     index: int
     next_launch: float | None
+    records: int
+    """How many step records it logged."""
 
     @property
     def attempt(self) -> Attempt:
         return self.run.attempts[self.index]
+
+    @property
+    def since(self) -> float:
+        """When its last logged work ended: what failed did so later."""
+        attempt = self.attempt
+        known = attempt.last_work if attempt.last_work is not None else attempt.launch
+        return -math.inf if known is None else known - ROUNDING_S
+
+    @property
+    def until(self) -> float:
+        """Its end; later where its log just breaks off and nothing gives the real one."""
+        attempt = self.attempt
+        end = attempt.end if attempt.end is not None else math.inf
+        if attempt.ending == Ending.VANISHED and attempt.job_state is None:
+            return max(end, min(end + _SILENCE_S, self.next_launch or math.inf))
+        return end
+
+    @property
+    def record_s(self) -> float:
+        """The usual time from one step record to the next."""
+        attempt = self.attempt
+        steps = (attempt.last_step or 0) - (attempt.resumed_from or 0)
+        return (attempt.pace_s or self.run.pace_s or 0.0) * max(1.0, steps / max(self.records, 1))
+
+    def is_on(self, cluster: str | None) -> bool:
+        """Whether evidence from this cluster can be about it. A row that names no cluster is not
+        taken to be of one that another export names."""
+        if cluster is None or self.run.cluster is not None:
+            return same_cluster(cluster, self.run.cluster)
+        return self.attempt.job_row is None
+
+    def folders_from(self, source: Source, logs: Logs) -> float:
+        """How many folders up and down lead from `source` to the nearest of its files."""
+        own = (logs.sources[span.source_id] for span in self.attempt.spans)
+        return min((sum(folders_apart(source, file)) for file in own), default=math.inf)
 
 
 def places(runs: tuple[Run, ...]) -> list[Place]:
@@ -35,8 +78,13 @@ def places(runs: tuple[Run, ...]) -> list[Place]:
     for run in runs:
         launches: dict[str | None, float | None] = {}
         backwards = []
+        records = dict(
+            zip(*np.unique(run.steps["attempt"].to_numpy(), return_counts=True), strict=True)
+        )
         for index, attempt in reversed(list(enumerate(run.attempts))):
-            backwards.append(Place(run, index, launches.get(attempt.lane)))
+            backwards.append(
+                Place(run, index, launches.get(attempt.lane), int(records.get(index, 0)))
+            )
             launches[attempt.lane] = attempt.launch
         found += reversed(backwards)
     return found
@@ -67,7 +115,7 @@ def placed_signals(logs: Logs, every: list[Place], names: Names) -> pl.DataFrame
     signals = signals.with_columns(key=_owners(signals, spans))
     hostless = signals.filter(pl.col("key").is_null(), pl.col("host").is_null())["source_id"]
     writers = {
-        source.id: source.options.host or names.in_path(source.path)
+        source.id: source.options.host or names.in_path(source.location or source.path)
         for source in (logs.sources[source_id] for source_id in hostless.unique())
         if source.format == "system-log"
     }
@@ -117,6 +165,12 @@ class Marks:
             float(times[at - 1]) if at else -math.inf,
             float(times[at]) if at < times.size else math.inf,
         )
+
+    def is_flushed_late(self, line: int) -> bool:
+        """Whether the last stamp up to this line is over a minute older than one above it."""
+        lines, times = self._stamped
+        at = int(np.searchsorted(lines, line, "right"))
+        return at > 1 and times[at - 1] < times[max(0, at - _RECENT_STAMPS) : at].max() - MINUTE
 
     def steps_around(self, line: int, first: int, last: int) -> tuple[bool, bool]:
         """Whether a step is logged between `first` and `line`, and between `line` and `last`."""

@@ -1,7 +1,10 @@
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.ledger.building import T0, Log, booked, export, one_run, spent
 from tests.wording import warnings_of
+from trainledger.ledger import settle
 from trainledger.records import ReadOptions
 
 BERLIN = ReadOptions(timezone="Europe/Berlin")
@@ -74,3 +77,61 @@ def test_attempts_with_elapsed_time_alone_are_laid_end_to_end_with_a_warning():
     run = one_run(log.launch(30).steps(30))
     assert (run.dated, run.totals().wall_s) == (False, 740)
     assert "upper bound" in warnings_of(run)[0]
+
+
+def test_a_step_back_as_summer_time_ends_loses_no_time_without_a_zone():
+    night = wall(2026, 10, 25, 2, 29)
+    first = Log("1.out", clock="local", origin=night, job_id="1").launch().steps(179)
+    first.wait(-3600).steps(100).save().end()
+    second = Log("2.out", clock="local", origin=first.now + 120, job_id="2").launch(279).steps(50)
+    seconds = spent(one_run(first, second))
+    assert (seconds["productive"], seconds["wait"]) == (3290, 120)
+
+
+@pytest.mark.parametrize(
+    ("day", "zone", "skipped"),
+    [(29, None, True), (8, None, True), (28, None, False), (29, "UTC", False)],
+)
+def test_a_leap_of_an_hour_is_in_doubt_only_when_clocks_go_forward(day, zone, skipped):
+    options = ReadOptions(timezone=zone)
+    log = Log(clock="local", origin=wall(2026, 3, day, 1, 29), options=options).launch().steps(179)
+    leaps = settle([log.wait(3600).steps(100).reading()]).leaps
+    hour = wall(2026, 3, day, 2), wall(2026, 3, day, 3)
+    assert leaps == ({"train.log": [hour]} if skipped else {})
+
+
+def test_a_job_takes_the_zone_of_the_job_that_it_resumes():
+    first = Log("1.out", clock="local", job_id="1", zone="+09:00").launch().steps(50).save().end()
+    second = Log("2.out", 700, "local", job_id="2").launch(50).steps(50)
+    assert spent(one_run(first, second))["wait"] == 120
+
+
+@pytest.mark.parametrize("stranger", [{"path": "x/1.err", "at": -400 * 86400}, {"path": "y/1.out"}])
+def test_a_job_id_that_recurs_lends_no_zone(stranger):
+    own = Log("x/1.out", clock="local", job_id="1").launch().steps(10)
+    other = Log(**stranger, job_id="1", zone="+09:00").say("alive")
+    assert settle([own.reading(), other.reading()]).host_clocks["x/1.out"].is_assumed
+
+
+def test_steps_at_the_same_times_with_other_losses_show_no_zone():
+    console = Log("console.log", at=8 * 3600, clock="local").launch().steps(30)
+    runs = booked(console, Log("events.tfevents", at=60).steps(30, loss=5.0)).runs
+    assert runs[-1].start == T0 + 8 * 3600
+
+
+def test_a_job_exported_with_and_without_a_zone_counts_once():
+    old = export(
+        (1, "FAILED", 0, 900), (2, "RUNNING", 1000, None), clock="local", timezone="Asia/Tokyo"
+    )
+    new = export((2, "COMPLETED", 1000, 5000), (3, "FAILED", 6000, 7000), path="b", clock="local")
+    jobs = booked(old, new).jobs.sort("job_id")
+    assert jobs["state"].to_list() == ["FAILED", "COMPLETED", "FAILED"]
+    assert (jobs["start"] - T0 + 9 * 3600).to_list() == [0, 1000, 6000]
+
+
+def test_a_row_takes_no_zone_from_another_jobs_log():
+    own = Log("1.out", 20, "local", job_id="1").launch().steps(30).end()
+    other = Log("2.out", 9020, "local", job_id="2", zone="+09:00").launch(folder="/b").steps(9)
+    rows = export((1, "FAILED", 0, 400), (2, "FAILED", 9000, 9200), clock="local")
+    starts = {run.attempts[0].job_id: run.start - T0 for run in booked(own, other, rows).runs}
+    assert starts == {"1": 0, "2": 9000 - 9 * 3600}
