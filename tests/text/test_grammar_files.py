@@ -1,5 +1,6 @@
 """The trainers' files in data/trainers: their samples, their errors, and choosing among them."""
 
+import json
 import tomllib
 
 import pytest
@@ -153,6 +154,10 @@ INDENTED = STEPS.replace("iter", "   iter")
     [
         MODULE,
         SCRIPT,
+        SCRIPT.replace("#!/bin/bash", "# Trains.\nexport SEED=1"),
+        json.dumps({"cells": [{"source": MODULE.splitlines()}]}, indent=1),
+        "2026-03-02 08:00:00,000 INFO    MainThread:7 [wandb_init.py:init():1] config: "
+        "{'actor_rollout_ref': {}}\n",
         f"# Usage\n\nYou should see:\n\n```\n{STEPS}```\n",
         f"Usage\n=====\n\n.. code:: text\n\n{INDENTED}",
         f'[example]\noutput = """\n{STEPS}"""\n',

@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import islice
 
 from trainledger.clocks.timestamps import stamp_in
-from trainledger.readers.lines import Lines, blocks, holding
+from trainledger.readers.finder import finder_for
+from trainledger.readers.lines import Lines, blocks, distinct, holding
 from trainledger.readers.text import patterns
 from trainledger.readers.text.grammar import TEXT, Grammar, is_code
 from trainledger.readers.text.guess import guess
@@ -47,16 +48,18 @@ def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
 
 def known_in(data: bytes) -> tuple[Trainer | None, Trainer | None]:
     """The trainer whose steps are in `data`, and failing that, one whose start-up is."""
-    few: Trainer | None = None
-    for trainer in catalogue.known():
+    trainers, few = _mentioned_in(data), None
+    for trainer in trainers:
+        if trainer.needs_banner and not _is_announced(trainer, data):
+            continue
         fitting = _count_steps(trainer, data, _ENOUGH_STEPS)
-        if fitting and (not trainer.needs_banner or _is_announced(trainer, data)):
-            if fitting == _ENOUGH_STEPS:
-                return trainer, None
-            few = few or trainer
+        if fitting == _ENOUGH_STEPS:
+            return trainer, None
+        if fitting and not few:
+            few = trainer
     if few:
         return few, None
-    return None, next((each for each in catalogue.known() if _is_announced(each, data)), None)
+    return None, next((each for each in trainers if _is_announced(each, data)), None)
 
 
 def fits(own: patterns.Patterns, lines: Lines) -> bool:
@@ -64,6 +67,15 @@ def fits(own: patterns.Patterns, lines: Lines) -> bool:
     if lines.first == 1:
         patterns.check_speed(own, texts.head(1000))
     return bool(texts.str.contains(own["step"]).any())
+
+
+def _mentioned_in(data: bytes) -> list[Trainer]:
+    """One pass for all trainers' literals is much quicker than a pass for each."""
+    trainers = catalogue.known()
+    literals = sorted({each for one in trainers for each in (*one.banners, *one.step_literals)})
+    _, which = finder_for(tuple(literals)).search(Lines(data))
+    found = {literals[index] for index in distinct(which).tolist()}
+    return [one for one in trainers if not found.isdisjoint((*one.banners, *one.step_literals))]
 
 
 def _count_steps(trainer: Trainer, data: bytes, most: int) -> int:

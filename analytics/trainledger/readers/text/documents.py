@@ -17,6 +17,10 @@ from trainledger.readers.text.grammar import TEXT
 from trainledger.readers.text.guess import guess
 
 _LARGEST = 1_000_000
+_HEAD = 10_000
+_NOTEBOOK = re.compile(r'\{\s*"(?:cells|nbformat)":')
+_TRACKER_DEBUG = re.compile(r"\S+ \S+ \w+ +\S+:\d+ \[(?:wandb_\w+|internal)\.py:\w+\(\):\d+\] ")
+_SHELL = re.compile(r"^(?:export \w+=|source \S|set -[a-z])", re.MULTILINE)
 _PYTHON = re.compile(r"^(?:import \w|from \S+ import |def \w+\(|class \w)", re.MULTILINE)
 _OPENS_MARKDOWN = re.compile(r"\s*(?:#{1,3} \S|---\n|\[!\[|!\[|<(?:!--|div|p|h1|a|img)\b)")
 _HEADING = re.compile(r"^#{2,4} \S.*\n\n", re.MULTILINE)
@@ -29,16 +33,24 @@ _FAILURE = re.compile(r"^(?:Traceback \(|(?:srun|slurmstepd)\S*: |\S*Error: )", 
 
 
 def is_source_or_prose(sample: str, chunks: Callable[[], Iterator[bytes]]) -> bool:
-    """Whether the file is Python, TOML, a shell script, Markdown or reStructuredText."""
-    python, toml, script = _PYTHON.search(sample), _TOML.search(sample), sample.startswith("#!")
-    page = _OPENS_MARKDOWN.match(sample) or _HEADING.search(sample) or _DIRECTIVE.search(sample)
+    """Whether the file is Python, a notebook, TOML, a shell script or a page of a manual.
+
+    W&B's `debug.log` counts too, because it quotes the trainer's configuration.
+    """
+    head = sample[:_HEAD]
+    if _NOTEBOOK.match(head) or _TRACKER_DEBUG.match(head):
+        return True
+    python, toml = _PYTHON.search(head), _TOML.search(head)
+    script = head.startswith("#!") or (head.startswith("# ") and _SHELL.search(head))
+    page = _OPENS_MARKDOWN.match(head) or _HEADING.search(head) or _DIRECTIVE.search(head)
     if not (python or toml or script or page) or (text := _whole_text(chunks)) is None:
         return False
     if (python and _parses(ast.parse, text)) or (toml and _parses(tomllib.loads, text)):
         return True
     if script:
         rest = _COMMENT.sub("", text)
-        return not (_has_output(rest) or _FAILURE.search(rest) or guess(_series(rest)))
+        if not (_has_output(rest) or _FAILURE.search(rest) or guess(_series(rest))):
+            return True
     rest, fences = _FENCED.subn("", text)
     signs = bool(fences) + bool(_OPENS_MARKDOWN.match(text)) + bool(_HEADING.search(rest))
     is_page = signs >= 2 or bool(_DIRECTIVE.search(rest))

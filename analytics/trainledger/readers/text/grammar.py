@@ -17,7 +17,7 @@ TEXT = pl.col("text")
 
 _WINDOW = 4000
 _PRINTING = re.compile(
-    r"""(?:print\w*|\.(?:info|debug|warning|write)|\blog\w*)\(\s*f?["']|^\s*f["']"""
+    r"""(?:print\w*|\.(?:info|debug|warning|write)|\blog\w*)\(\s*f?\\?["']|^\s*f["']"""
 )
 
 
