@@ -5,7 +5,7 @@ table has `line`, counted from 1, so that each figure can be traced to its evide
 seconds since 1970 as floats; `clock` says how far the reader could place them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -42,7 +42,11 @@ class Event(StrEnum):
     WRAPPER_START = "wrapper_start"
     """A job script's first stamp: the launch of the attempt that follows."""
     LAUNCH = "launch"
-    """The first line of a launch. A reader gives one for each, however many ranks announce it."""
+    """The first line of a launch, once however many ranks announce it.
+
+    Every launch but a file's first has one. Where nothing announces it, `name` is `IMPLIED` and
+    `value` is the rule in `readers/launches/rules.py` that found it.
+    """
     SETTING = "setting"
     """`name` is a `Setting`, `value` its text."""
     INITIALISED = "initialised"
@@ -79,6 +83,10 @@ class Event(StrEnum):
     Readers keep a few: at least the first and the last between two `LAUNCH` events or the ends
     of the file, and those on either side of a gap of a minute or more outside the steps.
     """
+
+
+IMPLIED = "implied"
+"""The `name` of a `LAUNCH` that no trainer or launcher announced."""
 
 
 class Setting(StrEnum):
@@ -197,6 +205,8 @@ SCHEMAS: dict[str, pl.Schema] = {
             "value": pl.String,
             # The scheduler stamped the line, by a clock that need not be the trainer's.
             "by_scheduler": pl.Boolean,
+            # Its place among its writer's steps, less the place that `steps_above` gives its line.
+            "steps_between": pl.Int32,
         }
     ),
     # Lines that match a failure signature, from trainer output and system logs alike.
@@ -299,15 +309,30 @@ def table(name: str, rows: pl.DataFrame | Iterable[Mapping[str, Any]] = ()) -> p
 EMPTY = {name: pl.DataFrame(schema=schema) for name, schema in SCHEMAS.items()}
 
 
-def lone_leaps(steps: np.ndarray) -> np.ndarray:
-    """The rows whose step is over ten times further from the two around it than those are apart."""
-    back = np.flatnonzero(steps[1:] < steps[:-1])
-    if not back.size:
-        return back
-    rows = np.union1d(back, back + 1)
-    rows = rows[(rows > 0) & (rows < steps.size - 1)]
-    before, own, after = (steps[rows + shift].astype(float) for shift in (-1, 0, 1))
-    return np.asarray(rows[(after > before) & (np.abs(own - before) > 10 * (after - before))])
+def by_writer(
+    steps: pl.DataFrame, events: pl.DataFrame
+) -> Iterator[tuple[Any, Any, pl.DataFrame, pl.DataFrame]]:
+    """Each stream and lane, with its steps and events."""
+    keys = ["stream", "lane"]
+    streams, lanes = ({*_names(steps[key]), *_names(events[key])} for key in keys)
+    if len(streams) == len(lanes) == 1:
+        yield streams.pop(), lanes.pop(), steps, events
+        return
+    own_steps, own_events = (frame.partition_by(keys, as_dict=True) for frame in (steps, events))
+    for key in sorted({*own_steps, *own_events}, key=str):
+        yield key[0], key[1], own_steps.get(key, steps.clear()), own_events.get(key, events.clear())
+
+
+def _names(column: pl.Series) -> list[str | None]:
+    if (nulls := column.null_count()) == column.len():
+        return [None] * min(nulls, 1)
+    codes = column.to_physical()
+    return [column[0]] if not nulls and codes.min() == codes.max() else column.unique().to_list()
+
+
+def steps_above(step_lines: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    """For each of `lines`, how many step records come before the first on or below it."""
+    return np.searchsorted(np.maximum.accumulate(step_lines), lines)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ import pytest
 
 from trainledger.books import Correction
 from trainledger.pipeline import analyze
+from trainledger.readers.launches.tables import with_launches
 from trainledger.records import Reading, ReadOptions, Source, table
 
 T0 = 1772438400.0  # 2026-03-02 08:00 UTC
@@ -64,7 +65,8 @@ class Log:
 
     def reading(self):
         source = Source(lines=self.line, **self.source)
-        return Reading(source, {name: table(name, rows) for name, rows in self.rows.items()})
+        tables = {name: table(name, rows) for name, rows in self.rows.items()}
+        return Reading(source, with_launches(tables))
 
 
 def export(*jobs, path="sacct.txt", clock="utc", timezone=None):

@@ -62,7 +62,7 @@ def test_nan_is_kept_and_a_cut_loss_is_not(read):
     reading = read(f"{megatron(1, loss='NAN')}\n{cut}\n{megatron(4)}\n{cut}")
     nan, absent, whole = reading["steps"]["loss"]
     assert (math.isnan(nan), absent, whole, reading.source.rejected) == (True, None, 2.5, 1)
-    assert "cut short" in reading.source.warnings[0]
+    assert [one.code for one in reading.source.notices] == ["last_line_cut"]
 
 
 def test_a_path_broken_by_srun_is_whole(read, said):

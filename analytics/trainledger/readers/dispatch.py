@@ -19,6 +19,7 @@ from trainledger.errors import InputError
 from trainledger.readers import archives, decoding
 from trainledger.readers.archives import Member
 from trainledger.readers.base import Format, Input, Parsed
+from trainledger.readers.launches.tables import with_launches
 from trainledger.readers.tabular import loading, mapping
 from trainledger.records import SCHEMAS, Reading, ReadOptions, Source, table
 
@@ -206,6 +207,8 @@ def _parse(file: Input, name: str | None) -> Parsed:
     for candidate in [named] if named else _candidates(file):
         if (parsed := candidate.read(file)) is not None:
             tables = {name: _in_schema(name, frame) for name, frame in parsed.tables.items()}
+            if not candidate.name.startswith("text"):  # Text is cut while it is read.
+                tables = with_launches(tables)
             return replace(parsed, tables=tables, format=parsed.format or candidate.name)
     raise InputError(_not_understood(file))
 

@@ -1,4 +1,4 @@
-"""Sets aside what cannot be true of a log: a garbled step, a stamp from another clock."""
+"""Sets aside what cannot be true of a log: an absurd duration, a stamp from another clock."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import polars as pl
 
 from trainledger.ledger.launches.marks import Mark
 from trainledger.ledger.launches.step_records import Steps
-from trainledger.records import Event, lone_leaps
+from trainledger.records import Event
 from trainledger.units import DAY
 
 _OUT_OF_ORDER_S = 600.0
@@ -16,25 +16,11 @@ _BUFFERED = 200
 """Up to this many step lines may wait in a buffer while later lines are written."""
 LONGEST_S = 30 * DAY
 """No save, evaluation or logging interval takes longer."""
-_STARTS = [Event.LAUNCH, Event.TRAIN_START, Event.RESTORE_START, Event.RESTORE_END]
 
 
 def possible_durations(events: pl.DataFrame) -> list[float | None]:
     reported = events["duration_s"].to_list()
     return [one if one is not None and 0 <= one <= LONGEST_S else None for one in reported]
-
-
-def without_garbled(steps: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
-    """Drops a record whose step leaps away and straight back, as when two writers collide."""
-    rows = lone_leaps(steps["step"].to_numpy())
-    if not rows.size:
-        return steps
-    lines, ranks = steps["line"].to_numpy(), steps["rank"].fill_null(-1).to_numpy()
-    starts = np.sort(events.filter(pl.col("kind").is_in(_STARTS))["line"].to_numpy())
-    quiet = np.searchsorted(starts, lines[rows - 1]) == np.searchsorted(starts, lines[rows + 1])
-    kept = np.ones(steps.height, dtype=bool)
-    kept[rows[quiet & (ranks[rows] == ranks[rows - 1])]] = False
-    return steps.filter(kept)
 
 
 def blank_lone_stamps(steps: Steps) -> None:

@@ -26,6 +26,8 @@ class Mark:
     """How many of its stream's step lines come before it."""
     after: int | None = None
     """The last step that its piece logged before it."""
+    reported: bool = False
+    """It is from a scheduler's report, whose lines are out of order with the job's output."""
 
     @property
     def instant(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Cuts each log into pieces, one for each launch that it shows."""
+"""Splits each log into pieces at its `launch` events, which `readers/launches` has placed."""
 
 import hashlib
 import itertools
@@ -12,12 +12,32 @@ import polars as pl
 
 from trainledger.books import Evidence, Span
 from trainledger.ledger.launches import garbled
-from trainledger.ledger.launches.cuts import find_cuts
 from trainledger.ledger.launches.marks import Mark
 from trainledger.ledger.launches.step_records import FIGURES, NO_STEPS, Steps
 from trainledger.ledger.logs import Logs
-from trainledger.records import Clock, Event, Reading, Setting, Source
+from trainledger.records import (
+    IMPLIED,
+    Clock,
+    Event,
+    Reading,
+    Setting,
+    Source,
+    by_writer,
+    steps_above,
+)
 
+_MARK_FIELDS = (
+    "line",
+    "kind",
+    "time",
+    "clock",
+    "spelt",
+    "step",
+    "duration_s",
+    "name",
+    "value",
+    "rank",
+)
 _OF_A_TRAINER = (Event.LAUNCH, Event.TRAIN_START, Event.INITIALISED)
 
 
@@ -42,6 +62,8 @@ class Piece:
     rank: int | None = None
     """The rank that printed its first step, where the line says."""
     anchor: str = ""
+    other_anchors: tuple[str, ...] = ()
+    """Its anchors from before the log's text, or its path, was known to name its job."""
     renumbered: int = 0
     """What was added to its step numbers to match its trainer's own."""
     settings: dict[str, str] = field(init=False)
@@ -78,7 +100,9 @@ class Piece:
     @property
     def of_a_trainer(self) -> bool:
         """False for a launcher's or scheduler's output alone."""
-        return bool(self.steps.size) or self.has(*_OF_A_TRAINER)
+        return bool(self.steps.size) or any(
+            mark.kind in _OF_A_TRAINER and mark.name != IMPLIED for mark in self.marks
+        )
 
     @property
     def span(self) -> Span:
@@ -123,22 +147,7 @@ def _streams(
     steps, events = (
         reading[name].hstack([as_read[name]["time"].alias("spelt")]) for name in ("steps", "events")
     )
-    keys = ["stream", "lane"]
-    streams, lanes = ({*_values(steps[key]), *_values(events[key])} for key in keys)
-    if len(streams) == len(lanes) == 1:
-        yield streams.pop(), lanes.pop(), steps, events
-        return
-    by_stream = [frame.partition_by(keys, as_dict=True) for frame in (steps, events)]
-    for stream, lane in sorted({*by_stream[0], *by_stream[1]}, key=str):
-        own_steps = by_stream[0].get((stream, lane), steps.clear())
-        yield stream, lane, own_steps, by_stream[1].get((stream, lane), events.clear())
-
-
-def _values(names: pl.Series) -> list[str | None]:
-    if (nulls := names.null_count()) == names.len():
-        return [None] * min(nulls, 1)
-    codes = names.to_physical()
-    return [names[0]] if not nulls and codes.min() == codes.max() else names.unique().to_list()
+    return by_writer(steps, events)
 
 
 def _pieces(
@@ -150,19 +159,15 @@ def _pieces(
     steps: pl.DataFrame,
     events: pl.DataFrame,
 ) -> list[Piece]:
-    steps = garbled.without_garbled(steps, events)
     records = Steps.of(steps, index)
     garbled.blank_lone_stamps(records)
     at_start = bool(steps["at_start"].any())
-    by_line = _in_line_order(records["line"], events["line"].to_numpy())
-    marks = _marks(source.id, events, _positions(records, events, by_line, at_start))
-    ranks = np.broadcast_to(-1, steps.height)
-    if steps["rank"].null_count() < steps.height:
-        given = steps["rank"]
-        ranks = (given.fill_null(-1) if given.has_nulls() else given).to_numpy()
-    cuts = [*find_cuts(records, ranks, marks), (records.size, len(marks))]
+    marks = _marks(source.id, events, records)
+    # A scheduler's report may stand on either side of its job's output.
+    in_place = ~events["by_scheduler"].fill_null(False).to_numpy()
+    by_line = _in_line_order(records["line"], events["line"].to_numpy()[in_place])
     pieces = []
-    for (low, first), (high, last) in itertools.pairwise(cuts):
+    for (low, first), (high, last) in itertools.pairwise(_edges(marks, records.size)):
         own, rows = marks[first:last], records[low:high]
         if not own and not rows.size:
             continue
@@ -171,14 +176,17 @@ def _pieces(
             for mark in own:
                 if mark.position > low:
                     mark.after = int(reached[min(mark.position, high) - low - 1])
-        lines = [mark.line for mark in own]
+        lines = [mark.line for mark in itertools.compress(own, in_place[first:last])]
         lines += [int(rows["line"].min()), int(rows["line"].max())] if rows.size else []
+        lines = lines or [mark.line for mark in own]
         blank = rows.blank("time")
         timed = [] if blank.all() else [low + int(blank.argmin())]
         clocks = [steps["clock"][row] for row in timed]
         clocks += [mark.clock for mark in own if mark.time is not None]
         if by_line and clocks and clocks[0] != Clock.RELATIVE:
-            garbled.blank_foreign_stamps(rows, own, low)
+            garbled.blank_foreign_stamps(rows, [m for m in own if not m.reported], low)
+        if rows.size and len(own) == 1 and own[0].name == IMPLIED:
+            own = []  # Steps alone, as in a tracker's export, whose counter went back.
         piece = Piece(
             source=source,
             cluster=cluster,
@@ -191,15 +199,32 @@ def _pieces(
             at_start=at_start,
             sampled=bool(steps["sampled"].any()),
             clock=clocks[0] if clocks else Clock.RELATIVE,
-            rank=int(ranks[low]) if rows.size and ranks[low] >= 0 else None,
+            rank=steps["rank"][low] if rows.size else None,
         )
-        spelt = [mark.spelt for mark in own if mark.instant and mark.after is None]
+        spelt = [m.spelt for m in own if m.instant and m.after is None and not m.reported]
         spelt += [steps["spelt"][row] for row in timed]
-        piece.anchor = anchor(piece.job_id or piece.stem, stream, lane, spelt[:1] or min(lines))
+        names = dict.fromkeys(filter(None, (piece.job_id, source.job_id, piece.stem))) or [""]
+        piece.anchor, *others = (anchor(n, stream, lane, spelt[:1] or min(lines)) for n in names)
+        piece.other_anchors = tuple(others)
         pieces.append(piece)
     if by_line and pieces:
         _close_gaps(pieces, source.lines)
     return pieces
+
+
+def _edges(marks: Sequence[Mark], steps: int) -> list[tuple[int, int]]:
+    """The first step record and the first mark of each launch, and the ends of both."""
+    edges = [(0, 0)]
+    for at, mark in enumerate(marks):
+        if mark.kind == Event.LAUNCH:
+            while at > edges[-1][1] and _leads(marks[at - 1], mark):
+                at -= 1
+            edges.append((mark.position, at))
+    return [*edges, (steps, len(marks))]
+
+
+def _leads(mark: Mark, launch: Mark) -> bool:
+    return mark.kind == Event.WRAPPER_START and mark.position == launch.position
 
 
 def anchor(*parts: object) -> str:
@@ -219,35 +244,25 @@ def _in_line_order(step_lines: np.ndarray, event_lines: np.ndarray) -> bool:
     return not one_line and all((a[1:] >= a[:-1]).all() for a in (step_lines, event_lines))
 
 
-def _positions(records: Steps, events: pl.DataFrame, by_line: bool, at_start: bool) -> list[int]:
-    """How many step records come before each event."""
-    if by_line or np.isnan(records["time"]).any():
-        found = np.searchsorted(np.maximum.accumulate(records["line"]), events["line"].to_numpy())
-    else:
-        times = events["time"].forward_fill().fill_null(-np.inf).to_numpy()
-        reached = np.maximum.accumulate(records["time"])
-        opens = events["kind"].is_in([Event.LAUNCH, Event.TRAIN_START]).to_numpy()
-        before, after = (np.searchsorted(reached, times, side) for side in ("left", "right"))
-        found = np.where(opens | at_start, before, after)
-    return list(np.maximum.accumulate(found).tolist())
-
-
-def _marks(source_id: str, events: pl.DataFrame, positions: list[int]) -> list[Mark]:
-    names = (
-        "line",
-        "kind",
-        "time",
-        "clock",
-        "spelt",
-        "step",
-        "duration_s",
-        "name",
-        "value",
-        "rank",
+def _marks(source_id: str, events: pl.DataFrame, steps: Steps) -> list[Mark]:
+    columns = {name: events[name].to_list() for name in _MARK_FIELDS}
+    columns["duration_s"] = garbled.possible_durations(events)
+    between = events["steps_between"].to_list()
+    above = steps_above(steps["line"], events["line"].to_numpy()).tolist()
+    positions = itertools.accumulate(
+        (
+            min(place + (offset or 0), steps.size)
+            for place, offset in zip(above, between, strict=True)
+        ),
+        max,
     )
-    columns = [events[name].to_list() for name in names]
-    columns[names.index("duration_s")] = garbled.possible_durations(events)
-    return [Mark(source_id, *row) for row in zip(*columns, positions, strict=True)]
+    marks = [Mark(source_id, *row) for row in zip(*columns.values(), positions, strict=True)]
+    for mark, by_scheduler, offset in zip(marks, events["by_scheduler"], between, strict=True):
+        mark.reported = bool(by_scheduler and (offset or mark.kind == Event.WRAPPER_START))
+        if mark.kind == Event.SETTING and mark.name == Setting.SUBMITTED:
+            # Queueing is no sign of life, so the time becomes the setting's value.
+            mark.value, mark.time = None if mark.instant is None else str(mark.time), None
+    return marks
 
 
 def each_step_once(records: Steps) -> Steps:

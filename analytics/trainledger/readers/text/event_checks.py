@@ -4,8 +4,8 @@ from math import nan
 
 import numpy as np
 
+from trainledger.readers.launches.log import Steps, is_caught, is_uncaught
 from trainledger.readers.text.grammar import Hint, Mark
-from trainledger.readers.text.launches import Steps
 from trainledger.records import Ending, Event, Setting
 from trainledger.units import MINUTE
 
@@ -42,7 +42,7 @@ def _demote(marks: list[Mark]) -> None:
 
 def _fits(mark: Mark, steps: Steps) -> bool:
     """Whether a guessed event stands where one can. Forgets a step number that does not fit."""
-    done = steps.before(mark.line)
+    done = steps.place(mark)
     interval = int(np.diff(steps.step[:50]).max(initial=1))
     if mark.kind == Event.RESTORE_END:
         if mark.step is not None and len(steps):
@@ -55,7 +55,7 @@ def _fits(mark: Mark, steps: Steps) -> bool:
             earliest = last - (20 * interval if mark.kind == Event.SAVE_END else 0) - 1
             latest = (steps.step[done] if done < len(steps) else last + interval) + 1
             mark.step = mark.step if earliest <= mark.step <= latest else None
-        return bool(done) or (mark.step is not None and bool(steps.step[:1] == mark.step))
+        return bool(done) or mark.step in steps.step[:1].tolist()
     if mark.kind == Event.WORK_END:
         return bool(done) and mark.line not in steps.line[done : done + 1]
     return True
@@ -66,7 +66,7 @@ def _overruled_ends(marks: list[Mark], steps: Steps, relaunched: bool) -> list[M
     every = [mark for mark in marks if mark.kind == Event.END]
     last_line, last_time = (steps.line[-1], steps.time[-1]) if len(steps) else (0, nan)
     # Start-up survives many a traceback. A firm line may be followed by the step in flight.
-    ends = [mark for mark in every if mark.hint != Hint.GUESSED or len(steps) or relaunched]
+    ends = [mark for mark in every if len(steps) or _holds_without_steps(mark, relaunched)]
     ends = [mark for mark in ends if mark.hint not in _LOOSE or mark.line >= last_line]
     # Slurm's line below the last step ended them, whatever zone its stamp is in.
     ends = [
@@ -77,18 +77,39 @@ def _overruled_ends(marks: list[Mark], steps: Steps, relaunched: bool) -> list[M
     ]
     if killed := next((mark for mark in ends if mark.hint == Hint.SCHEDULER), None):
         ends = [mark for mark in ends if mark.name != Ending.CRASHED or _came_first(mark, killed)]
-    firm = [mark for mark in ends if mark.hint not in _LOOSE]
+    ends = _without_aftermath(ends)
+    firm = [mark for mark in ends if mark.hint not in _LOOSE or mark.name == Ending.CANCELLED]
     if firm and firm[0].name == Ending.CLEAN_EXIT:  # Some say "complete" even when stopped early.
         for mark in firm:
             mark.name = Ending.CLEAN_EXIT if mark.name == Ending.COMPLETED else mark.name
     elif done := [mark for mark in ends if mark.name == Ending.COMPLETED]:
         firm += done
     bad = [mark for mark in ends if mark.name not in _GOOD_ENDS]
+    bad = [mark for mark in bad if not is_caught(mark)] or bad
     kept: dict[object, Mark] = {}
     for mark in firm or [mark for mark in bad if mark.hint == Hint.WEAK] or bad or ends:
-        kept.setdefault((mark.name, steps.before(mark.line)), mark)
+        kept.setdefault((mark.name, steps.place(mark)), mark)
     chosen = {id(mark) for mark in kept.values()}
     return [mark for mark in every if id(mark) not in chosen]
+
+
+def _holds_without_steps(end: Mark, relaunched: bool) -> bool:
+    """The steps may be in another file, so a handler's traceback alone proves nothing."""
+    return end.hint != Hint.GUESSED or is_uncaught(end) or relaunched
+
+
+def _without_aftermath(ends: list[Mark]) -> list[Mark]:
+    """Ctrl-C makes every process fail, and a user presses it when a job has failed and hangs."""
+    fatal = [mark for mark in ends if mark.name not in _GOOD_ENDS and not is_caught(mark)]
+    if not fatal or not any(map(_is_interrupt, fatal)):
+        return ends
+    if _is_interrupt(fatal[0]) and not any(mark.hint == Hint.SCHEDULER for mark in fatal):
+        return [mark for mark in ends if mark.name != Ending.CRASHED]
+    return [mark for mark in ends if not _is_interrupt(mark)]
+
+
+def _is_interrupt(end: Mark) -> bool:
+    return is_uncaught(end) and end.name == Ending.CANCELLED
 
 
 def _came_first(crash: Mark, killed: Mark) -> bool:
@@ -121,7 +142,7 @@ def _repeats(marks: list[Mark], steps: Steps) -> list[Mark]:
     latest: dict[object, Mark] = {}
     for mark in marks:
         if mark.kind == Event.WORK_END:
-            place = (mark.name, steps.before(mark.line))
+            place = (mark.name, steps.place(mark))
             earlier = latest.get(place)
             if earlier and earlier.duration_s is not None and mark.duration_s is None:
                 repeats.append(mark)
@@ -138,7 +159,7 @@ def _thinned(marks: list[Mark], steps: Steps) -> list[Mark]:
     if not alive:
         return [mark for mark in marks if mark.kind != Event.ALIVE]
     time = np.array([mark.time for mark in alive])
-    place = steps.line.searchsorted([mark.line for mark in alive])
+    place = np.array(steps.places(alive))
     breaks = (np.abs(np.diff(time)) >= MINUTE) | (np.diff(place) != 0)
     keep = np.append(True, breaks) | np.append(breaks, True)
     if len(steps) and not np.isnan(steps.time).any():

@@ -23,13 +23,15 @@ _NO_BAR = (
 
 def read(file: Input) -> Parsed | None:
     grammar = choosing.choose(file.chunks(), file.options.profile)
-    parsed = judged(read_log(file.chunks, grammar, file.options.date_order), grammar, file.sample)
+    job_id = paths.job_in(file.location)
+    found = read_log(file.chunks, grammar, file.options.date_order, job_known=job_id is not None)
+    parsed = judged(found, grammar, file.sample)
     if parsed is None:
         return None
     tables = parsed.tables
     if (rank := paths.rank_in_path(file.location)) is not None:
         tables = {name: _of_rank(frame, rank) for name, frame in tables.items()}
-    return replace(parsed, tables=tables, job_id=paths.job_in(file.location))
+    return replace(parsed, tables=tables, job_id=job_id)
 
 
 def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:

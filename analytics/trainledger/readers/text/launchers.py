@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 
-from trainledger.clocks.timestamps import CODES
+from trainledger.clocks.timestamps import CODES, NO_CLOCK, Stamps
+from trainledger.readers.text import job_reports, tracebacks
 from trainledger.readers.text.grammar import TEXT, Hint, Mark, Rule
-from trainledger.records import Clock, Ending, Event, Setting
+from trainledger.records import IMPLIED, Clock, Ending, Event, Setting
 
 _RUNTIME = r"(?:[0-9T:.+-]{19,}Z? (?:std(?:out|err) [FP] )?)?"
 _LABEL = rf"^{_RUNTIME} *[0-9]{{1,6}}: "
@@ -59,6 +61,44 @@ def rejoined(text: str, following: str) -> str:
     return text
 
 
+def with_kill_times(marks: list[Mark], steps: pl.DataFrame) -> pl.DataFrame:
+    """Sorts out the stamps of a line on which Slurm's kill is glued to other text.
+
+    The kill takes the time that it states. A step whose only stamp is the kill's loses it.
+    """
+    kills = {mark.line: mark.value for mark in marks if _is_slurms(mark)}
+    if not kills:
+        return steps
+    stated = Stamps().convert(pl.Series(list(kills.values()), dtype=pl.String))
+    times = dict(
+        zip(kills, zip(stated.time.tolist(), stated.clock.tolist(), strict=True), strict=True)
+    )
+    for mark in marks:
+        if mark.line in times and mark.hint in (Hint.SCHEDULER, Hint.WEAK):
+            time, clock = times[mark.line]
+            if clock != NO_CLOCK and not abs(mark.time - time) < 2:
+                mark.time, mark.clock = time, clock
+    glued = np.flatnonzero(np.isin(steps["line"].to_numpy(), list(kills))).tolist()
+    lines, stamps = steps["line"], steps["time"]
+    blank = [row for row in glued if abs((stamps[row] or 0) - times[lines[row]][0]) < 2]
+    if not blank:
+        return steps
+    return steps.with_columns(
+        steps[name].clone().scatter(blank, None) for name in ("time", "clock")
+    )
+
+
+def _is_slurms(mark: Mark) -> bool:
+    slurms = mark.kind == Event.END and mark.hint in (Hint.SCHEDULER, Hint.WEAK)
+    return slurms and bool(re.fullmatch(r"[\d-]{10}T[\d:]{8}", mark.value or ""))
+
+
+def without_lone_echo(marks: list[Mark]) -> list[Mark]:
+    """Drops an echoed `Job ID` that adds nothing to the path's, and may be a whole array's."""
+    echoes = {id(m): m.value for m in marks if m.name == Setting.JOB_ID and m.hint == Hint.GUESSED}
+    return [m for m in marks if id(m) not in echoes] if len(set(echoes.values())) == 1 else marks
+
+
 def _job(found: re.Match[str]) -> Iterator[Mark]:
     yield Mark(Event.SETTING, Setting.JOB_ID, found["job"], hint=Hint.SCHEDULER)
 
@@ -76,7 +116,16 @@ def _wandb(found: re.Match[str]) -> Iterator[Mark]:
         yield Mark(Event.ALIVE, time=time, clock=CODES[Clock.LOCAL])
 
 
-_CANCELLED = r"(?P<job>\d+(?:_\d+)?)\S* ON \S+ CANCELLED AT \S+ "
+_CANCELLED = r"(?P<job>\d+(?:_\d+)?)\S* ON \S+ CANCELLED AT (?P<value>\S+) "
+
+# What a shell says of a command that a signal ended: alone, behind a bar, or naming the command.
+_SHELL = (
+    r"(?:^|[\])] ?){signal}(?: \(core dumped\))?\s*$"
+    r"|(?:: line \d+: +\d+|^\[\d+\][+-]?) +{signal} .*(?:python|deepspeed|accelerate|run|\$)"
+)
+_ECHOED = r"^[\s#=*>|-]*(?i:slurm|pbs|lsb|lsf)?[ _]?"
+_ECHOED_ID = rf"{_ECHOED}(?i:job[ _]?id) *[=:] *(?P<value>[1-9]\d{{2,9}}(?:_\d+)?)(?:[.\s,]|$)"
+_ECHOED_NAME = rf"{_ECHOED}(?i:job[ _]?name) *[=:] *(?P<value>[\w.+-]+)\s*$"
 
 RULES = (
     *(
@@ -109,7 +158,30 @@ RULES = (
         Ending.CRASHED,
         Hint.WEAK,
     ),
-    Rule("Traceback (most recent call last)", Event.END, "", Ending.CRASHED, Hint.GUESSED),
+    Rule("PBS: job killed: ", Event.END, "killed: (?:walltime|cput)", Ending.TIME_LIMIT),
+    Rule("PBS: job killed: ", Event.END, "killed: (?:p?v?mem|ncpus)", Ending.CRASHED),
+    Rule("PBS: job killed: ", Event.END, r"killed: node \d", Ending.NODE_FAILURE),
+    # `tracebacks` reads on from here.
+    Rule(
+        tracebacks.LITERAL,
+        Event.END,
+        rf"(?P<value>{re.escape(tracebacks.LITERAL)})(?!:?\\n)",
+        Ending.CRASHED,
+        Hint.GUESSED,
+    ),
+    # The driver has given up on a Ray task. Ray prints its traceback without a heading.
+    Rule("Unhandled error (suppress", Event.END, r"(?P<value>ray::)", Ending.CRASHED, Hint.GUESSED),
+    *(
+        Rule(signal, Event.END, _SHELL.format(signal=signal), Ending.CRASHED, Hint.WEAK)
+        for signal in ("Killed", "Terminated", "Segmentation fault", "Aborted", "Bus error")
+    ),
+    Rule("crashed with exit code", Event.END, r"Rank \d+ crashed", Ending.CRASHED, Hint.WEAK),
+    Rule("mpirun noticed that process", Event.END, "", Ending.CRASHED, Hint.WEAK),
+    Rule("mpirun detected that one or more processes", Event.END, "", Ending.CRASHED, Hint.WEAK),
+    Rule("nohup: ignoring input", Event.LAUNCH, "", IMPLIED, Hint.ONCE),
+    Rule("Run data is saved locally in", Event.LAUNCH, "", IMPLIED, Hint.WEAK),
+    Rule("Started a local Ray instance", Event.LAUNCH, "", IMPLIED, Hint.WEAK),
+    *job_reports.RULES,
     Rule("failed (exitcode", Event.END, "local_rank", Ending.CRASHED),
     Rule("exits with return code", Event.END, "return code = -?[1-9]", Ending.CRASHED),
     Rule("exits successfully", Event.END, r"Process \d+ exits", Ending.CLEAN_EXIT, Hint.WEAK),
@@ -122,6 +194,14 @@ RULES = (
         Event.SETTING,
         r"SLURM_JOB_ID ?[=:] ?(?P<value>\d+)\s*$",
         Setting.JOB_ID,
+    ),
+    *(
+        Rule(literal, Event.SETTING, _ECHOED_ID, Setting.JOB_ID, Hint.GUESSED)
+        for literal in ("Job ID", "Job Id", "Job id", "job ID", "JobID", "JobId", "JOB ID", "JOBID")
+    ),
+    *(
+        Rule(literal, Event.SETTING, _ECHOED_NAME, Setting.JOB_NAME)
+        for literal in ("JOB_NAME", "JOBNAME", "Job Name", "Job name", "JobName")
     ),
     Rule(
         "Init COMPLETE",

@@ -1,61 +1,68 @@
 """A text log and its grammar to records."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from trainledger.clocks.date_order import ambiguous
 from trainledger.clocks.timestamps import DateOrder, Stamps
-from trainledger.errors import InputError
-from trainledger.notices import Notice
+from trainledger.notices import notice
 from trainledger.readers.base import Parsed
-from trainledger.readers.text import clocks, elapsed, launches
+from trainledger.readers.launches import counter
+from trainledger.readers.launches.cutter import Launch, cut
+from trainledger.readers.launches.log import START_UP, Log, Steps, is_announcement
+from trainledger.readers.text import clocks, elapsed, jobs, launchers
 from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting
-from trainledger.readers.text.launches import Steps
+from trainledger.readers.text.job_reports import Report
+from trainledger.readers.text.jobs import Reported
 from trainledger.readers.text.scanner import Scan, scan
+from trainledger.readers.text.surroundings import Surroundings
 from trainledger.readers.text.trainers import epochs
-from trainledger.records import SCHEMAS, Event, Setting, table
+from trainledger.records import SCHEMAS, Event, Setting, steps_above, table
 
 Chunks = Callable[[], Iterator[bytes]]
 
-_CUT = "its last line is incomplete, so it was cut short or is still being written."
 
-
-def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> Parsed:
-    found = _scanned(chunks, grammar, grammar.date_order or date_order)
-    notes = [_CUT] * found.cut_short
+def read_log(
+    chunks: Chunks, grammar: Grammar, date_order: DateOrder | None, *, job_known: bool = False
+) -> Parsed:
+    """`job_known` says that the file's path names its job."""
+    found, reports = _scanned(chunks, grammar, grammar.date_order or date_order)
+    notices = [notice("last_line_cut")] * found.cut_short
     marks = epochs.in_steps(found.marks, found.steps)
     signals = pl.concat(found.signals) if found.signals else pl.DataFrame()
-    steps = found.steps
+    steps = launchers.with_kill_times(marks, found.steps)
+    if job_known:
+        marks = launchers.without_lone_echo(marks)
+    by_scheduler = {mark.line for mark in marks if mark.hint == Hint.SCHEDULER}
+    if reports:
+        marks = jobs.without_reports(marks, reports, found.lines)
+        signals = jobs.reported_signals(signals, reports)
     if found.yearless:
         steps, signals = clocks.dated(marks, [steps, signals])
-    zone, unclear = clocks.stated_zone(marks)
+    zone, unclear = clocks.stated_zone([*marks, *(one.start for one in reports if one.start)])
     if unclear and not zone:
-        notes.append(f"{unclear} is the name of several time zones. Give --timezone.")
-    by_scheduler = {mark.line for mark in marks if mark.hint == Hint.SCHEDULER}
-    troubled = _stamped_lines(signals)
+        notices.append(notice("zone_unclear", name=unclear))
     by_elapsed = elapsed.is_the_clock(steps)
     if by_elapsed:
         steps = elapsed.past_midnight(steps).with_columns(time=pl.lit(None, pl.Float64))
-    fallen = {*launches.falls(steps), *(elapsed.resets(steps) if by_elapsed else ())}
-    groups = launches.with_launches(marks, Steps.of(steps), fallen, troubled)
+    steps, launches = _cut(steps, marks, signals, by_elapsed)
+    reported = jobs.reported(launches, reports)
+    launches, reported = _with_content(launches, reported)
     if grammar.inferred:
-        drop_stray_save_ends(marks, len(groups))
-    parts, placing = _parts(steps, groups), list[Notice]()
+        drop_stray_save_ends(marks, len(launches))
+    groups = [launch.marks for launch in launches]
+    parts = [steps.slice(launch.rows.start, len(launch.rows)) for launch in launches]
     if by_elapsed:
-        parts, placing = elapsed.placed(parts, groups)
+        with jobs.bounding(groups, reported):
+            parts, placing = elapsed.placed(parts, groups)
         steps = pl.concat(parts, how="diagonal_relaxed")
-    marks = [
-        mark
-        for group, part in zip(groups, parts, strict=True)
-        for mark in tidied(
-            _with_total(group, part), Steps.of(part), relaunched=group is not groups[-1]
-        )
-    ]
-    tables = {"steps": steps, "events": _events(marks, by_scheduler), "signals": signals}
+        notices += placing
+    events = _events(groups, parts, reported, steps, by_scheduler)
+    tables = {"steps": steps, "events": events, "signals": signals}
     lines = [frame["line"].to_numpy() for frame in tables.values() if frame.height]
     used = np.zeros(found.lines + 1, dtype=np.bool_)
     for each in lines:
@@ -68,36 +75,70 @@ def read_log(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> 
         format=f"text/{grammar.name}",
         zone=zone,
         inferred=grammar.inferred,
-        warnings=tuple(notes),
-        notices=tuple(placing),
+        notices=tuple(notices),
     )
 
 
-def _scanned(chunks: Chunks, grammar: Grammar, date_order: DateOrder | None) -> Scan:
-    stamps = Stamps(date_order)
-    found = scan(chunks(), grammar, stamps)
-    told = found.steps.height or any(mark.kind in (Event.LAUNCH, Event.END) for mark in found.marks)
+def _scanned(
+    chunks: Chunks, grammar: Grammar, order: DateOrder | None
+) -> tuple[Scan, list[Report]]:
+    """Scans again if the file turns out to spell its dates in another order."""
+
+    def scan_with(stamps: Stamps) -> tuple[Scan, list[Report]]:
+        around = Surroundings(grammar)
+        found = scan(chunks(), grammar, stamps, around.read)
+        around.finish(found)
+        return found, around.reports
+
+    stamps = Stamps(order)
+    found, reports = scan_with(stamps)
+    told = found.steps.height or any(m.kind == Event.END or is_announcement(m) for m in found.marks)
     if not (stamps.open_date and told):
-        return found
-    order = stamps.evident_order()
-    if order is None:
-        raise InputError(
-            f"the date {stamps.open_date} could be day first or month first, and nothing in the "
-            "file settles it. Give --date-order dmy or --date-order mdy."
+        return found, reports
+    if (evident := stamps.evident_order()) is None:
+        raise ambiguous(stamps.open_date)
+    return (found, reports) if evident == (order or "mdy") else scan_with(Stamps(evident))
+
+
+def _cut(
+    steps: pl.DataFrame, marks: list[Mark], signals: pl.DataFrame, by_elapsed: bool
+) -> tuple[pl.DataFrame, list[Launch]]:
+    """The steps without garbled ones, and the launches."""
+    opening = [mark.line for mark in marks if mark.kind == Event.LAUNCH or mark.kind in START_UP]
+    steps = counter.without_garbled(steps, opening)
+    records, falls = Steps.of(steps), counter.falls(steps, console=True)
+    if by_elapsed:
+        falls |= {records.before(line) for line in elapsed.resets(steps)}
+    stamped = signals["line"].filter(signals["time"].is_not_null()) if signals.height else ()
+    log = Log(
+        steps=records,
+        marks=marks,
+        places=records.places(marks),
+        falls=falls,
+        console=True,
+        trouble=set(stamped),
+    )
+    return steps, cut(log)
+
+
+def _with_content(
+    launches: list[Launch], reported: list[Reported]
+) -> tuple[list[Launch], list[Reported]]:
+    """Leaves out what only looked like a launch, as when a script ends the way it began."""
+
+    def is_telling(mark: Mark) -> bool:
+        if mark.kind == Event.LAUNCH:
+            return mark.timed or is_announcement(mark)
+        return mark.kind not in (Event.WRAPPER_START, Event.SETTING, Event.ALIVE) or (
+            mark.kind == Event.ALIVE and mark.timed
         )
-    return found if order == "mdy" else scan(chunks(), grammar, Stamps(order))
 
-
-def _stamped_lines(frame: pl.DataFrame) -> list[int]:
-    if not frame.height:
-        return []
-    return list(frame["line"].to_numpy()[~np.isnan(frame["time"].to_numpy())].tolist())
-
-
-def _parts(steps: pl.DataFrame, groups: list[list[Mark]]) -> list[pl.DataFrame]:
-    """The steps of each launch."""
-    cuts = steps["line"].to_numpy().searchsorted([group[0].line for group in groups[1:]]).tolist()
-    return [steps.slice(start, end - start) for start, end in pairwise([0, *cuts, steps.height])]
+    kept = [
+        (launch, report)
+        for launch, report in zip(launches, reported, strict=True)
+        if launch.rows or report or any(map(is_telling, launch.marks))
+    ] or [(launches[0], reported[0])]
+    return [launch for launch, _ in kept], [report for _, report in kept]
 
 
 def _with_total(marks: list[Mark], steps: pl.DataFrame) -> list[Mark]:
@@ -110,15 +151,44 @@ def _with_total(marks: list[Mark], steps: pl.DataFrame) -> list[Mark]:
     return sorted([*marks, mark], key=lambda each: each.line)
 
 
-def _events(marks: list[Mark], by_scheduler: set[int]) -> pl.DataFrame:
+def _events(
+    groups: list[list[Mark]],
+    parts: list[pl.DataFrame],
+    reported: list[Reported],
+    steps: pl.DataFrame,
+    by_scheduler: set[int],
+) -> pl.DataFrame:
+    """Each launch's marks in turn, with their places among its steps."""
+    marks: list[Mark] = []
+    places: list[int] = []
+    scheduler: list[bool] = []
+    done = 0
+    for group, part, report in zip(groups, parts, reported, strict=True):
+        own_steps = Steps.of(part)
+        own = tidied(_with_total(group, part), own_steps, relaunched=group is not groups[-1])
+        opened = max((at + 1 for at, m in enumerate(own) if m.kind == Event.LAUNCH), default=0)
+        above, below = (
+            [*filter(None, [report.start])],
+            [*report.settings, *filter(None, [report.end])],
+        )
+        marks += [*above, *own, *below]
+        within = [0] * (len(above) + opened) + own_steps.places(own[opened:])
+        places += [done + place for place in (*within, *[part.height] * len(below))]
+        by_line = (mark.line in by_scheduler and mark.kind != Event.LAUNCH for mark in own)
+        scheduler += [*[True] * len(above), *by_line, *[True] * len(below)]
+        done += part.height
     for mark in marks:
-        if mark.kind in (Event.WRAPPER_START, Event.ALIVE):
+        if mark.kind in (Event.WRAPPER_START, Event.ALIVE, Event.END):
             mark.value = None
     schema = SCHEMAS["events"]
-    plain: dict[str, list[Any]] = {
+    between = np.array(places, np.int64) - steps_above(
+        steps["line"].to_numpy(), np.array([mark.line for mark in marks], np.uint32)
+    )
+    plain: dict[str, Any] = {
         "kind": [mark.kind.value for mark in marks],
         "name": [mark.name and str(mark.name) for mark in marks],
-        "by_scheduler": [mark.line in by_scheduler for mark in marks],
+        "by_scheduler": scheduler,
+        "steps_between": between.astype(np.int32),
     }
     for name in ("rank", "step", "duration_s", "value"):
         plain[name] = [getattr(mark, name) for mark in marks]

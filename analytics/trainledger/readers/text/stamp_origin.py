@@ -7,7 +7,8 @@ from trainledger.records import Event
 # Dates in paths, forecasts, and the build dates of kernels and tools.
 _QUOTED = re.compile(
     r"(?:/\S*|\b(?:eta|etc|estimat\w+|expect\w+|until|deadline|expir\w+)\b[^|,]{0,30})$"
-    r"|\b(?:SMP|built|build|compiled|last login|modif\w+|\((?:default|main),)|^Date: {3}",
+    r"|\b(?:SMP|built|build|compiled|last login|modif\w+)"
+    r"|\((?:default|main|tags/\S+),|^Date: {3}",
     re.IGNORECASE,
 )
 _SCRIPT = re.compile(

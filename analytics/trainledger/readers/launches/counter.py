@@ -1,0 +1,105 @@
+"""Tells a step counter that starts again from step lines that are merely out of order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+_RESTART_S = 30.0
+"""No rank prints an old step this long after a newer one."""
+_FIRST_DATE = 1e8
+"""Smaller times are elapsed seconds, which start again with each launch."""
+_START_UP_LINES = 3
+_RECENT = 64
+
+
+def without_garbled(steps: pl.DataFrame, start_up_lines: Sequence[int]) -> pl.DataFrame:
+    """Drops a record whose step leaps away and straight back, as when two writers collide."""
+    rows = _lone_leaps(steps["step"].to_numpy())
+    if not rows.size:
+        return steps
+    lines, ranks, starts = steps["line"].to_numpy(), _ranks(steps), np.sort(start_up_lines)
+    quiet = starts.searchsorted(lines[rows - 1]) == starts.searchsorted(lines[rows + 1])
+    kept = np.ones(steps.height, dtype=bool)
+    kept[rows[quiet & (ranks[rows] == ranks[rows - 1])]] = False
+    return steps.filter(kept)
+
+
+def _lone_leaps(steps: np.ndarray) -> np.ndarray:
+    """The rows whose step is over ten times further from the two around it than those are apart."""
+    back = np.flatnonzero(steps[1:] < steps[:-1])
+    if not back.size:
+        return back
+    rows = np.union1d(back, back + 1)
+    rows = rows[(rows > 0) & (rows < steps.size - 1)]
+    before, own, after = (steps[rows + shift].astype(float) for shift in (-1, 0, 1))
+    return np.asarray(rows[(after > before) & (np.abs(own - before) > 10 * (after - before))])
+
+
+def falls(steps: pl.DataFrame, *, console: bool) -> set[int]:
+    """The rows at which the counter starts again."""
+    step = steps["step"].to_numpy()
+    rows = np.flatnonzero(step[1:] < step[:-1]) + 1
+    if not rows.size:
+        return set()
+    time = steps["time"].to_numpy()
+    later_s = time[rows] - time[rows - 1]
+    own_fall, new_rank = _by_rank(steps, rows)
+    stays_back = step[np.minimum(rows + 1, step.size - 1)] <= step[rows - 1]
+    fallen = own_fall & stays_back & ~_out_of_turn(step, rows)
+    # A rank whose output was held back prints old steps with their old stamps.
+    stamped = (later_s > 1) | (console & (later_s >= 0))
+    stamped |= (time[rows] < _FIRST_DATE) & (later_s < 0)
+    found = rows[(fallen & stamped) | ((later_s > _RESTART_S) & (own_fall | new_rank))]
+    unstamped = rows[fallen & np.isnan(later_s)]
+    late = _late_bursts(steps, unstamped) if console else _repeat_losses(steps, unstamped, _RECENT)
+    return {*found.tolist(), *unstamped[~late].tolist()}
+
+
+def _ranks(steps: pl.DataFrame) -> NDArray[np.int64]:
+    if "rank" not in steps.columns:
+        return np.full(steps.height, -1)
+    return steps["rank"].fill_null(-1).to_numpy()
+
+
+def _by_rank(
+    steps: pl.DataFrame, rows: NDArray[np.int64]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """For each row: whether its own rank's counter fell, and whether it is that rank's first."""
+    ranks = _ranks(steps)
+    if (ranks[rows] == ranks[rows - 1]).all() and ranks.min() == ranks.max():
+        return np.ones(rows.size, np.bool_), np.zeros(rows.size, np.bool_)
+    gained = steps.select(pl.col("step").diff().over("rank")).to_series().to_numpy()[rows]
+    return gained < 0, np.isnan(gained)
+
+
+def _out_of_turn(step: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Where several ranks print each step, the counter often goes back a record or two."""
+    gained = np.diff(step)
+    repeated = (gained == 0).mean() > 0.2 or (rows.size > 2 and rows.size > 0.1 * gained.size)
+    interval = float(np.median(gained[gained > 0])) if (gained > 0).any() else 1.0
+    return np.asarray(repeated & (gained[rows - 1] >= -2 * interval))
+
+
+def _late_bursts(steps: pl.DataFrame, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which falls are another rank's buffer, written out in one piece.
+
+    A new launch would print its start-up again. Without that, steps that were seen already, or
+    that take up the count in the middle, are another rank's.
+    """
+    line, step = steps["line"].to_numpy().astype(np.int64), steps["step"].to_numpy()
+    abrupt = (line[rows] - line[rows - 1] < _START_UP_LINES) & (line[0] > _START_UP_LINES)
+    if (step[rows[abrupt]] > np.unique(step[:1000])[:2].max()).any():
+        return np.asarray(abrupt)
+    abrupt[abrupt] = _repeat_losses(steps, rows[abrupt], 100 * _RECENT)
+    return np.asarray(abrupt)
+
+
+def _repeat_losses(steps: pl.DataFrame, rows: NDArray[np.int64], within: int) -> NDArray[np.bool_]:
+    """For each row: whether one of the `within` before it gave the same step and loss."""
+    if not rows.size or "loss" not in steps.columns:
+        return np.zeros(rows.size, np.bool_)
+    step, loss = steps["step"].to_numpy(), steps["loss"].to_numpy()
+    recent = ((row, slice(max(0, row - within), row)) for row in rows.tolist())
+    return np.array([((step[r] == step[row]) & (loss[r] == loss[row])).any() for row, r in recent])

@@ -1,0 +1,115 @@
+"""Gives the launches of a file what the schedulers' reports in it say about their jobs."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from trainledger.clocks.timestamps import Times
+from trainledger.readers.launches.cutter import Launch
+from trainledger.readers.text.grammar import Hint, Mark
+from trainledger.readers.text.job_reports import Report
+from trainledger.records import IMPLIED, Event
+
+
+@dataclass
+class Reported:
+    """What reports say about one launch. Their lines may lie on either side of its output."""
+
+    start: Mark | None = None
+    end: Mark | None = None
+    settings: list[Mark] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.start or self.end or self.settings)
+
+
+def without_reports(marks: list[Mark], reports: list[Report], lines: int) -> list[Mark]:
+    """The marks outside the reports, with one where each job's output begins."""
+    firsts = [report.first_line for report in reports]
+
+    def is_outside(mark: Mark) -> bool:
+        at = bisect_right(firsts, mark.line) - 1
+        return at < 0 or mark.line > reports[at].last_line
+
+    marks = list(filter(is_outside, marks))
+    stamped = [mark for mark in marks if mark.timed]
+    stamp_lines = [mark.line for mark in stamped]
+    for report in reports:
+        if report.leads is None:
+            below = stamped[bisect_right(stamp_lines, report.last_line) :][:1]
+            span = report.start and report.end and (report.start.time, report.end.time)
+            report.leads = bool(span and below and span[0] <= below[0].time <= span[1])
+    edges = [
+        Mark(Event.LAUNCH, IMPLIED, hint=Hint.SCHEDULER, line=line)
+        for line in _edges(reports)
+        if line <= lines
+    ]
+    return sorted([*edges, *marks], key=lambda mark: mark.line)
+
+
+def _edges(reports: list[Report]) -> list[int]:
+    """The lines on which another job's output may begin."""
+    edges = []
+    for report, following in zip(reports, [*reports[1:], None], strict=True):
+        if report.leads:
+            edges.append(report.first_line)
+        elif not (following and _is_second_epilogue(report, following)):
+            edges.append(report.last_line + 1)
+    return sorted(set(edges))
+
+
+def _is_second_epilogue(report: Report, following: Report) -> bool:
+    near = following.first_line - report.last_line < 20
+    return near and not following.leads and following.job_id == report.job_id
+
+
+def reported(launches: list[Launch], reports: list[Report]) -> list[Reported]:
+    """A job's start goes to its first launch, its end to its last, and its settings to all."""
+    found, edges = [Reported() for _ in launches], _edges(reports) if reports else []
+    of_job: dict[int, list[Reported]] = {}
+    for at, launch in enumerate(launches):
+        line = next((mark.line for mark in launch.marks if mark.kind == Event.LAUNCH), 0)
+        of_job.setdefault(bisect_right(edges, line) if at else 0, []).append(found[at])
+    for report in reports:
+        if own := of_job.get(bisect_right(edges, report.first_line)):
+            own[0].start, own[-1].end = own[0].start or report.start, report.end or own[-1].end
+            for one in own:
+                known = {mark.name for mark in one.settings}
+                one.settings += [replace(m) for m in report.settings if m.name not in known]
+    return found
+
+
+@contextmanager
+def bounding(groups: list[list[Mark]], reports: list[Reported]) -> Iterator[None]:
+    """Lends each launch its job's start, as if it stood above all its lines."""
+    lent = set()
+    for group, report in zip(groups, reports, strict=True):
+        if report.start:
+            group.insert(0, replace(report.start, line=0))
+            lent.add(id(group[0]))
+    yield
+    for group in groups if lent else ():
+        group[:] = [mark for mark in group if id(mark) not in lent]
+
+
+def reported_signals(signals: pl.DataFrame, reports: list[Report]) -> pl.DataFrame:
+    """Of a report's signals, only its reason counts, at the time when the job ended.
+
+    LSF lists the job's script, whose lines are no evidence.
+    """
+    if not signals.height:
+        return signals
+    line = signals["line"].to_numpy()
+    kept = np.ones(len(line), np.bool_)
+    reasons = []
+    for report in reports:
+        kept &= (line < report.first_line) | (line > report.last_line)
+        if report.end and (reason := signals.filter(line == report.end.line)).height:
+            time, clock = np.array([report.end.time]), np.array([report.end.clock], np.int8)
+            ended = Times(time=time, clock=clock, spelt_month=np.empty(0, np.bool_))
+            reasons.append(reason.head(1).with_columns(ended.columns()))
+    return pl.concat([signals.filter(kept), *reasons]).sort("line", maintain_order=True)

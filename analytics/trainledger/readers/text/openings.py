@@ -1,0 +1,70 @@
+"""Finds where a file's first lines come again, as they do when a job is appended to it."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainledger.readers.lines import Lines
+from trainledger.readers.text.grammar import Hint, Mark
+from trainledger.records import IMPLIED, Event
+
+_TRIED_LINES, _KEPT, _LONGEST = 30, 3, 400
+_MOST_IN_A_BLOCK = 2000
+"""A line that comes more often is part of the training loop, or of thousands of ranks."""
+_VARYING = re.compile(
+    rb"(?:\d|\x1b\[[\d;]*m|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct"
+    rb"|Nov|Dec|[AP]M)\b|  )[\s\d]*"
+)
+_WORDS = re.compile(rb"[A-Za-z\x80-\xff]{3}.* .*[A-Za-z\x80-\xff]{3}|[\x80-\xff]{12}")
+_ANYWHERE = re.compile(rb"%\||\r|^\s*[|+]|^\s|srun: |slurmstepd|wandb: |error: ")
+"""Bars, tables, continued lines, and the words of tools that speak at the end too."""
+_IMPORTING = re.compile(rb"(?i)warn|deprecat|import|tensorflow|accelerator|module|site-packages")
+"""Every worker process that is spawned prints these again."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    shape: bytes
+    """The line without its numbers and dates."""
+    literal: bytes
+    hint: Hint
+
+
+def first_lines(lines: Lines, end: int) -> list[Opening]:
+    """A few telling lines from the rows before `end` of a file's first block."""
+    found: dict[bytes, Opening] = {}
+    for row in range(min(end, len(lines), _TRIED_LINES)):
+        text = _line(lines, row)
+        literal = max(_VARYING.split(text), key=len).strip()
+        telling = len(literal) >= 10 and _WORDS.search(literal) and not _ANYWHERE.search(text)
+        if telling and len(text) < _LONGEST:
+            hint = Hint.WEAK if _IMPORTING.search(text) else Hint.GUESSED
+            found.setdefault(literal, Opening(_shape(text), literal, hint))
+        if len(found) == _KEPT:
+            break
+    return list(found.values())
+
+
+def repeats(lines: Lines, opening: Opening) -> list[Mark] | None:
+    """A mark for each line like `opening`; None if it is too common to open anything."""
+    offsets, at = [], -1
+    while (at := lines.data.find(opening.literal, at + 1)) >= 0:
+        offsets.append(at)
+        if len(offsets) > _MOST_IN_A_BLOCK:
+            return None
+    name = opening.literal.decode(errors="replace")
+    return [
+        Mark(Event.LAUNCH, IMPLIED, name, hint=opening.hint, line=row + lines.first)
+        for row in dict.fromkeys(np.searchsorted(lines.ends, offsets).tolist())
+        # A launch's first line may be glued to the progress bar of one that was killed.
+        if _shape(_line(lines, row)[-_LONGEST:]).endswith(opening.shape)
+    ]
+
+
+def _line(lines: Lines, row: int) -> bytes:
+    return lines.data[lines.ends[row - 1] + 1 if row else 0 : lines.ends[row]]
+
+
+def _shape(text: bytes) -> bytes:
+    return _VARYING.sub(b"", text).replace(b" ", b"")
