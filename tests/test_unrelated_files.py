@@ -100,7 +100,10 @@ def test_another_teams_files_change_no_run(data):
         write_site(other, Path(folder, place), **other_site)
         together = {run["id"]: run for run in runs_in(folder)}
     assert alone
-    assert [together.get(run["id"]) for run in alone] == alone
+    for run in alone:
+        now = together.get(run["id"], {})
+        changed = {key: (run[key], now.get(key)) for key in run if now.get(key) != run[key]}
+        assert not changed, str(changed)
 
 
 def test_a_kernel_log_without_zone_or_year_is_read_on_its_jobs_clock(tmp_path):

@@ -33,6 +33,8 @@ class Case:
     clues: Sequence[Clue]
     job: Mapping[str, Any]
     """The scheduler's row, if this attempt was the job's last."""
+    last_work_stamped: bool
+    """False where the time of its last work was inferred, or is not known."""
     sickness: Anomaly | None
     """A NaN or a divergence that lasted to the attempt's last record."""
     hang: Hang | None
@@ -85,8 +87,11 @@ def candidates(case: Case, role: str) -> list[Clue]:
 
 
 def _fell_silent(case: Case) -> bool:
-    """Whether it had missed several step records by the time that it was told to stop."""
+    """Whether it had missed several step records by the time that it was told to stop.
+    Where its steps have no stamps, it may have."""
     place = case.place
+    if not case.last_work_stamped:
+        return True
     told = [c.time for c in case.clues if c.stamped and c.when == "since" and _is_stop(c)]
     stopped = min(told, default=place.attempt.end)
     return stopped is not None and stopped - place.since > MINUTE + 2 * place.record_s

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from trainledger.books import Anomaly, Correction, Run
+from trainledger.books import Anomaly, Correction, Evidence, Run
 from trainledger.diagnosis import causes, faults, groups
 from trainledger.diagnosis.case import Case
 from trainledger.diagnosis.corrected import cleared, corrected
@@ -86,6 +86,7 @@ def _with_causes(
                 place=every[key],
                 clues=clues.get(key, ()),
                 job=jobs.get((row.source_id, row.line, attempt.job_id), {}) if row else {},
+                last_work_stamped=_is_stamped(logs, attempt.last_work_line),
                 sickness=sick.get(incident.attempt),
                 hang=dumps.get(key),
                 names=names,
@@ -93,6 +94,13 @@ def _with_causes(
             incidents.append(causes.explain(case))
         explained.append(replace(run, incidents=with_nan_reruns(run, incidents, sick)))
     return explained
+
+
+def _is_stamped(logs: Logs, line: Evidence | None) -> bool:
+    if line is None:
+        return False
+    frames = (logs.as_read[line.source_id][name] for name in ("steps", "events"))
+    return any(frame["time"].filter(frame["line"] == line.line).count() for frame in frames)
 
 
 def _job_rows(logs: Logs, wanted: Iterable[Place]) -> dict[tuple[Any, ...], dict[str, Any]]:

@@ -47,11 +47,12 @@ def _of_same_rows(export: Reading, exports: Sequence[Reading]) -> set[str]:
     named = [one["jobs"] for one in exports if one["jobs"]["cluster"].count()]
     if not named:
         return set()
-    columns = ["job_id", "start", "user"]
+    columns = ["job_id", "start", "user", "rough"]
     others = pl.concat(rows.select(*columns, "cluster") for rows in named)
     pairs = export["jobs"].select(columns).join(others, on="job_id")
+    slack_s = pl.when(pl.col("rough") | pl.col("rough_right")).then(SKEW_S).otherwise(0)
     same = pairs.filter(
-        (pl.col("start") - pl.col("start_right")).abs() <= SKEW_S,
+        (pl.col("start") - pl.col("start_right")).abs() <= slack_s,
         (pl.col("user") == pl.col("user_right")).fill_null(True),
     )
     return set(same["cluster"].drop_nulls().unique())
