@@ -152,9 +152,9 @@ def test_other_counters_are_no_steps(style, read):
 def test_a_saved_profile_is_used_by_the_command_line(cli, tmp_path, monkeypatch, at):
     monkeypatch.setenv("TRAINLEDGER_CONFIG", str(tmp_path / "config"))
     log = tmp_path / "odd.log"
-    log.write_text("".join(f"{at(10 * n)} tick<{n}>\n" for n in range(1, 9)))
+    log.write_text("".join(f"{at(10 * n)} <{n}>\n" for n in range(1, 9)))
     assert cli("analyze", log)[0] == 2
-    profiles.save("odd one", patterns.to_toml({"step": r"tick<(\d+)>"}))
+    profiles.save("odd one", patterns.to_toml({"step": r"<(\d+)>"}))
     status, out, _ = cli("analyze", log, "--profile", "odd one", "--json")
     assert (status, profiles.names()) == (0, ["odd one"])
     assert '"last_step": 8' in out

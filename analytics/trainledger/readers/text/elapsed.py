@@ -10,7 +10,10 @@ from trainledger.readers.text.grammar import Mark
 from trainledger.records import CLOCK, Clock, Event
 from trainledger.units import DAY, HOUR, MINUTE
 
+Floats = NDArray[np.float64]
+
 _PLACED, _UNPLACED = notice("elapsed_time_placed"), notice("launches_without_stamps")
+_LAPS = notice("time_between_epochs_unseen")
 _ELAPSED = pl.col("elapsed_s")
 
 
@@ -36,72 +39,147 @@ def resets(steps: pl.DataFrame) -> list[int]:
 def placed(
     parts: list[pl.DataFrame], launches: list[list[Mark]]
 ) -> tuple[list[pl.DataFrame], list[Notice]]:
-    """Each launch's steps with times, and notes on how. Marks where each loop began."""
+    """Each launch's steps with times, and notices on how. Marks where each loop began."""
     continuous = bool((np.diff(_seconds(pl.concat(parts))) >= 0).all())
-    parts = [_carried(part) for part in parts]
-    origins = {at: _origin(part, launches[at]) for at, part in enumerate(parts) if part.height}
-    otherwise = NO_CLOCK
+    timed = [at for at, part in enumerate(parts) if _tells_time(part)]
+    parts = list(parts)
+    for at in timed:
+        parts[at] = _with_evaluations(_carried(parts[at]), launches[at])
+    origins = {at: _origins(parts[at], launches[at]) for at in timed}
+    otherwise, zero = NO_CLOCK, 0.0
     if any(origins.values()):
-        notes = [_PLACED if all(origins.values()) else _UNPLACED]
-    elif continuous or len(origins) == 1:
-        notes, otherwise = [], CODES[Clock.RELATIVE]
+        notices = [_PLACED if all(origins.values()) else _UNPLACED]
+    elif continuous or len(timed) <= 1:
+        notices, otherwise = [], CODES[Clock.RELATIVE]
+        zero = -_time_before_the_log(parts[timed[0]]) if timed else 0.0
     else:
-        notes = [_UNPLACED]
+        notices = [_UNPLACED]
     for at, found in origins.items():
-        origin, clock = found or (0.0, otherwise)
+        origin, clock = found or (np.full(parts[at].height, zero), otherwise)
         if not found:  # Stamps below the steps cannot be set against them.
             for mark in launches[at]:
                 mark.time, mark.clock = np.nan, NO_CLOCK
         part = _timed(parts[at], origin, clock)
-        if part["elapsed_s"][0] == 0 and part.height > 1:  # first drawn when the loop begins
-            start = Mark(Event.TRAIN_START, line=part["line"][0], clock=clock)
-            start.time = np.nan if clock == NO_CLOCK else origin
-            others = [mark for mark in launches[at] if mark.kind != Event.TRAIN_START]
-            launches[at] = sorted([*others, start], key=lambda mark: mark.line)
-        step, seconds, loss = part.select("step", "elapsed_s", "loss").row(0)
-        parts[at] = part.slice(int(seconds == 0 and (step == 0 or loss is None)))
-    return parts, notes
+        if "bar_start" in part.columns or (part["elapsed_s"][0] == 0 and part.height > 1):
+            launches[at] = _with_loop(part, launches[at], origin, clock)
+        first = part.row(0, named=True)
+        is_empty_bar = first["step"] == first.get("bar_start", 0) or first.get("loss") is None
+        parts[at] = part.slice(int(first["elapsed_s"] == 0 and is_empty_bar))
+    if any("lap_s" in part.columns and part["lap_s"].n_unique() > 1 for part in parts):
+        notices += [_LAPS] * (not any(origins.values()))
+    return parts, notices
 
 
-def _seconds(steps: pl.DataFrame) -> NDArray[np.float64]:
+def _seconds(steps: pl.DataFrame) -> Floats:
     return steps["elapsed_s"].fill_null(strategy="forward").fill_null(0).to_numpy()
 
 
+def _laps(steps: pl.DataFrame) -> Floats:
+    return steps["lap_s"].to_numpy() if "lap_s" in steps.columns else np.zeros(steps.height)
+
+
+def _tells_time(steps: pl.DataFrame) -> bool:
+    """The last state of a late epoch's bar says nothing of how long the earlier ones took."""
+    if steps["elapsed_s"].null_count() == steps.height:
+        return False
+    return steps.height > 1 or "bar_start" not in steps.columns or steps["bar_start"][0] == 0
+
+
+def _later(steps: pl.DataFrame, seconds: Floats) -> pl.DataFrame:
+    return steps.with_columns(
+        pl.col(name) + pl.Series(seconds)
+        for name in ("elapsed_s", "shown_s", "lap_s")
+        if name in steps.columns
+    )
+
+
 def _carried(steps: pl.DataFrame) -> pl.DataFrame:
-    if not steps.height:
-        return steps
     seconds = _seconds(steps)
-    carried = np.append(0, np.cumsum(np.where(seconds[1:] < seconds[:-1] / 2, seconds[:-1], 0)))
-    return steps.with_columns(_ELAPSED + pl.Series(carried))
+    reset = seconds[1:] < seconds[:-1] / 2
+    return _later(steps, np.append(0, np.cumsum(np.where(reset, seconds[:-1], 0))))
 
 
-def _origin(steps: pl.DataFrame, marks: list[Mark]) -> tuple[float, int] | None:
-    """When the elapsed time was zero, and by which clock.
+def _with_evaluations(steps: pl.DataFrame, marks: list[Mark]) -> pl.DataFrame:
+    """Adds the evaluations that ran while the clock stood still between two epochs."""
+    lines, seconds, laps = steps["line"].to_numpy(), _seconds(steps), _laps(steps)
+    missed = np.zeros(steps.height)
+    for mark in marks:
+        at = int(lines.searchsorted(mark.line, "right"))
+        between_laps = 0 < at < steps.height and laps[at] != laps[at - 1]
+        if between_laps and mark.kind == Event.WORK_END and mark.duration_s:
+            missed[at] = max(missed[at], mark.duration_s - (laps[at] - seconds[at - 1]))
+    return _later(steps, np.cumsum(missed))
+
+
+def _time_before_the_log(steps: pl.DataFrame) -> float:
+    """What a clock already showed when this log began: a time of day, or earlier launches' time."""
+    step, seconds = steps["step"].to_numpy(), _seconds(steps)
+    if "bar_start" in steps.columns or step[-1] <= step[0]:
+        return 0.0
+    pace_s = (seconds[-1] - seconds[0]) / (step[-1] - step[0])
+    interval = step[step > step[0]][0] - step[0]
+    resumed = step[0] > 2 * interval + 1 and seconds[0] > step[0] * pace_s / 2
+    before = float(seconds[0] - pace_s)
+    return before if resumed or seconds[0] - interval * pace_s > HOUR else 0.0
+
+
+def _origins(steps: pl.DataFrame, marks: list[Mark]) -> tuple[Floats, int] | None:
+    """For each record, when its elapsed time was zero; and by which clock.
 
     A step ended after every stamp above it and before every stamp below it. The earliest origin
-    that fits is taken.
+    that fits is taken. A clock that starts again with each epoch may have stood still in between.
     """
-    lines, seconds = steps["line"].to_numpy(), _seconds(steps)
-    above = [mark for mark in marks if mark.timed and mark.line <= lines[-1]]
+    lines, seconds, laps = steps["line"].to_numpy(), _seconds(steps), _laps(steps)
+    above = [mark for mark in marks if mark.timed and mark.line < lines[-1]]
     above = [mark for mark in above if mark.kind != Event.WRAPPER_START] or above
     if not above:
         return None
     clock = above[-1].clock
-    bounds = [
-        mark.time - (seconds[at] if (at := lines.searchsorted(mark.line)) else 0)
-        for mark in above
-        if mark.clock == clock
-    ]
-    below = [m.time - seconds[-1] for m in marks if m.clock == clock and m.line > lines[-1]]
-    return float(min(max(bounds), max(below, default=np.inf))), clock
+    opens = np.append(True, np.diff(laps) != 0)
+    lap = np.cumsum(opens) - 1
+    bounds = np.full(lap[-1] + 1, -np.inf)
+    for mark in above:
+        if mark.clock == clock:
+            at = lines.searchsorted(mark.line, "right")
+            bounds[lap[at]] = max(bounds[lap[at]], mark.time - (laps if opens[at] else seconds)[at])
+    bounds = np.maximum.accumulate(np.where(np.isinf(bounds), bounds[~np.isinf(bounds)][0], bounds))
+    below = [m.time - seconds[-1] for m in marks if m.clock == clock and m.line >= lines[-1]]
+    return np.minimum(bounds[lap], max(below, default=np.inf)), clock
 
 
-def _timed(steps: pl.DataFrame, origin: float, clock: int) -> pl.DataFrame:
-    if "loss" not in steps.columns:
-        steps = steps.with_columns(loss=pl.lit(None, pl.Float64))
+def _with_loop(steps: pl.DataFrame, marks: list[Mark], origin: Floats, clock: int) -> list[Mark]:
+    """Adds when the loop began, which is when its clock did, and when its bar was last drawn."""
+    first, last = steps.row(0, named=True), steps.row(-1, named=True)
+    start = Mark(Event.TRAIN_START, line=first["line"], step=_step_at_zero(steps), clock=clock)
+    added = [start]
+    if clock != NO_CLOCK:
+        start.time = float(origin[0] + _laps(steps)[0])
+        if (last.get("shown_s") or 0) > (last["elapsed_s"] or np.inf):
+            time = float(origin[-1] + last["shown_s"])
+            added.append(Mark(Event.ALIVE, line=last["line"], time=time, clock=clock))
+    if any(mark.kind == Event.RESTORE_END and mark.step for mark in marks):
+        start.step = None
+    others = [mark for mark in marks if mark.kind != Event.TRAIN_START]
+    return sorted([*others, *added], key=lambda mark: mark.line)
+
+
+def _step_at_zero(steps: pl.DataFrame) -> int | None:
+    """None for a bar that leaps ahead in no time, as it does over the steps that a resume skips."""
+    if "bar_start" not in steps.columns:
+        return None
+    moved = steps.filter(pl.col("step") > steps["bar_start"][0])
+    step, seconds = moved["step"].to_numpy() - steps["bar_start"][0], _seconds(moved)
+    if len(step) > 1 and step[-1] > step[0]:
+        pace_s = (seconds[-1] - seconds[0]) / (step[-1] - step[0])
+        if step[0] * pace_s > 3 * (seconds[0] - _laps(steps)[0] + 1):
+            return None
+    return int(steps["bar_start"][0])
+
+
+def _timed(steps: pl.DataFrame, origin: Floats, clock: int) -> pl.DataFrame:
     if clock == NO_CLOCK:
         return steps.with_columns(time=pl.lit(None, pl.Float64), clock=pl.lit(None, CLOCK))
     name = pl.lit(list(Clock)[clock], CLOCK)
     return steps.with_columns(
-        time=_ELAPSED + origin, clock=pl.when(_ELAPSED.is_not_null()).then(name)
+        time=_ELAPSED + pl.Series(origin), clock=pl.when(_ELAPSED.is_not_null()).then(name)
     )

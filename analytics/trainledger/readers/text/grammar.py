@@ -141,6 +141,8 @@ class StepLines:
     """Steps are drawings of progress bars, of which one is the training loop's."""
     wraps: bool = False
     """The counter starts again with each epoch, and no line numbers the epochs."""
+    first_epoch: int | None = None
+    """The first epoch's number, where the step is known to count within epochs."""
     strict: bool = False
     """A line with a literal and no step is damaged."""
 

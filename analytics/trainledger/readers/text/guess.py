@@ -7,27 +7,29 @@ import numpy as np
 import polars as pl
 
 from trainledger.clocks.spellings import STAMP
-from trainledger.readers.text import phrases, stamp_origin, step_guess
-from trainledger.readers.text.grammar import NUMBER, TEXT, count, number, seconds_in
+from trainledger.readers.text import bar_guess, bars, phrases, stamp_origin, step_guess, time_guess
+from trainledger.readers.text.grammar import NUMBER, TEXT, number
 from trainledger.readers.text.patterns import AUTO, Patterns
 from trainledger.readers.text.step_guess import Slot
 
 _STRETCHES, _STRETCH_LINES = 6, 250
 _SEPARATOR = r"""["']?\s*[:=：]?\s*(?:["'(]|\[ ?)?(?:tensor\()?"""  # noqa: RUF001
-_HINTS = r"(?i)loss|step|iter|epoch|batch|update|train|\blr\b|%\||[0-9] ?/ ?[0-9]|损失"
-_TRAINS = r"(?i)loss\W{1,3}[0-9]|wandb: |deepspeed|torch[/.]distributed|train\w*\.py"
-BAR = r"(?:^|[0-9\]]: |\]:|[ZFP] ) *[0-9]+%\|[^|]*\| *"
-BAR_TOTAL = r"\| *[0-9]+/([0-9]+) \["
-BAR_ELAPSED = r"\| *[0-9]+/[0-9]+ \[([0-9:]+)"
-_LONG_BAR_S = 120
-_CLOCK = r"(?:[0-9]+ days?, )?[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?"
-_WITH_UNIT = r"(?:[0-9]+(?:\.[0-9]+)? ?(?:ms|d|h|min|m|sec|s) ?)+"
-_TIME_OF_DAY = r"^\W{0,3}(?:[A-Z]+\W{1,3})?([0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?)"
+_HINTS = r"(?i)loss|step|iter|epoch|batch|update|train|\blr\b|tick|[0-9] ?/ ?[0-9]|损失"
+_EPOCH = r"(?i)\b(?:epoch|ep)(?:\(train\)| num\w*| no)?[\s:=#\[(_]*"
+_NAMED_EPOCH = rf"{_EPOCH}([0-9]+)(?:[^0-9.%]|\.\s|$)"
+_HEADING = r"(?i)(?:^|[\]:=*#-] ?|start\w* )epoch[\s:=#\[(]*([0-9]+)\s*(?:/\s*[0-9]+)?\W*$"
+_EPOCHS = (
+    rf"{_EPOCH}[0-9]+\s*(?:/|of)\s*([0-9]+)(?:[^0-9]|$)",
+    r"""(?i)(?:^|[^\w -] ?|\s\s|(?:total|max|scheduled|num|of) )"""
+    r"""(?:(?:n|num|max|total|train|num_train)_)?"""
+    r"""epochs["']?\s*[:=]\s*([0-9]+)(?:\.0)?(?:[^0-9.]|$)""",
+)
 _KEYS = {
     "loss": (
         r"loss",
         r"(?:train|training|total|avg|lm)[_/ ]?loss",
-        r"(?!\w*(?:val|test|dev|best|scale))[\w/.]*loss(?![_ ]?scale)[\w/.]*(?: [a-z]{2,5}){0,3}",
+        r"(?!\w*(?:val|test|dev|best|scale|v_))[\w/.]*"
+        r"loss(?![_ ]?scale)[\w/.]*(?: [a-z]{2,5}){0,3}",
         r"trl|nll|xent|ce|cost|损失|train",
     ),
     "grad_norm": (r"(?:grad(?:ient)?[_ ]?|g_?|total_)norm", "norm|grdn"),
@@ -37,47 +39,83 @@ _KEYS = {
 
 def guess(lines: pl.Series) -> Patterns | None:
     """None if nothing in `lines` counts like a step."""
-    telling = lines.str.head(1200).filter(lines.str.contains(_HINTS) & lines.str.contains("[0-9]"))
-    texts = _stretches(telling)
-    marked = pl.Series(texts, dtype=pl.String).str.replace(STAMP, "\x01").to_list()
-    found = step_guess.slots_in(marked)
-    step = step_guess.best_slot(found, marked)
-    if step is None:
-        return _bare_bar(lines)
-    patterns = {"step": _step_pattern(step, found)}
-    if not step.place.evaluating:
-        any_step = patterns["step"].replace(f"({step_guess.DIGITS})", "[0-9,]+")
-        skip = f"{step_guess.EVALUATING}.*{any_step}"
-        patterns |= {"skip": skip} if telling.str.contains(skip).any() else {}
-    own = pl.DataFrame({"text": [texts[row] for row in step.rows]})
-    if own.select(TEXT.str.contains(patterns["step"]).mean()).item() < 0.5:
+    lines = lines.str.head(1200)
+    telling = lines.filter(lines.str.contains(_HINTS) & lines.str.contains("[0-9]"))
+    telling = telling.filter(~telling.str.contains(bars.DRAWING))
+    patterns, stamped = _from_lines(telling)
+    if not (stamped or {"elapsed", "time_of_day"} & set(patterns)):
+        bar = bar_guess.training_bar(lines)
+        if bar and (bar.labelled or not patterns or _runs_inside(patterns, bar, lines)):
+            patterns = _from_bar(bar, telling)
+    if not patterns:
         return None
-    patterns |= _epoch(step, found, own, telling)
-    if step.place.fraction:
-        patterns["total"] = _total(patterns["step"], step)
-    for name, keys in _KEYS.items():
-        patterns |= _value(name, keys, own)
-    if "\x01" not in marked[step.rows[-1]]:
-        patterns |= _clock(step, own)
     if launch := _launch(lines.head(200).to_list(), patterns["step"]):
         patterns["launch"] = launch
     return patterns | phrases.USUAL
 
 
-def _bare_bar(lines: pl.Series) -> Patterns | None:
-    """The longest unlabelled progress bar of a job that trains, whose losses stand elsewhere."""
-    bars = lines.filter(lines.str.contains("%|", literal=True)).to_frame("text")
-    if bars.is_empty():
-        return None
-    bars = bars.filter(TEXT.str.contains(BAR))
-    bars = bars.select(total=count(BAR_TOTAL), seconds=seconds_in(BAR_ELAPSED)).drop_nulls()
-    if bars.is_empty() or not lines.str.contains(_TRAINS).any():
-        return None
-    total, seconds = bars.sort("seconds").row(-1)
-    if seconds < _LONG_BAR_S:
-        return None
-    step = rf"%\|[^|]*\| *([0-9]+)/{total} \["
-    return {"step": step, "total": BAR_TOTAL, "epoch": AUTO, "elapsed": BAR_ELAPSED} | phrases.USUAL
+def _from_lines(telling: pl.Series) -> tuple[dict[str, str], bool]:
+    """The patterns for step lines that are no bars, and whether those lines are stamped."""
+    texts = _stretches(telling.filter(~telling.str.contains(step_guess.HOUSEKEEPING)))
+    marked = pl.Series(texts, dtype=pl.String).str.replace(STAMP, "\x01").to_list()
+    found = step_guess.slots_in(marked)
+    step = step_guess.best_slot(found, marked)
+    if step is None:
+        return {}, False
+    patterns = {"step": _step_pattern(step, found)}
+    own = pl.DataFrame({"text": [texts[row] for row in step.rows]})
+    if own.select(TEXT.str.contains(patterns["step"]).mean()).item() < 0.5:
+        return {}, False
+    any_step = patterns["step"].replace(f"({step_guess.DIGITS})", "[0-9,]+")
+    others = [step_guess.HOUSEKEEPING, *[step_guess.EVALUATING] * (not step.place.evaluating)]
+    skip = f"(?:{'|'.join(others)}).*{any_step}"
+    if telling.str.contains(skip).any():
+        patterns["skip"] = skip
+    by_epoch = step.prior == 1
+    if not by_epoch:
+        patterns |= _epoch(step, found, own, telling)
+    if step.place.fraction:
+        head = patterns["step"][: patterns["step"].index(f"({step_guess.DIGITS})")]
+        patterns["total"] = rf"{head}[0-9,]+\s*/\s*({step_guess.DIGITS})"
+    if "epoch" in patterns or (by_epoch and "total" not in patterns):
+        patterns |= _epoch_count(own["text"], telling)
+    patterns |= _values(own)
+    stamped = "\x01" in marked[step.rows[-1]]
+    if not stamped:
+        patterns |= time_guess.time_patterns(own, step.values, telling, by_epoch=by_epoch)
+    return patterns, stamped
+
+
+def _runs_inside(patterns: Patterns, bar: bar_guess.Bar, lines: pl.Series) -> bool:
+    """Whether a bar without a label is the loop that prints the step lines, not a validation."""
+    if re.match(r"(?i)\\bep", patterns["step"]):
+        return True
+    is_step = lines.str.contains(patterns["step"]) & ~lines.str.contains(bars.DRAWING)
+    above = np.searchsorted(bar.drawings["row"].to_numpy(), is_step.arg_true().to_numpy()) - 1
+    running = (bar.drawings["count"] < 0.9 * bar.drawings["total"]).to_numpy()
+    return bool((running[above] & (above >= 0)).mean() > 0.5)
+
+
+def _from_bar(bar: bar_guess.Bar, telling: pl.Series) -> dict[str, str]:
+    own = bar.drawings.select("text")
+    patterns = {"epoch": AUTO}
+    for named in (_NAMED_EPOCH, r"^\s*([0-9]+)/[0-9]+ +[0-9.]+G "):
+        if own["text"].str.extract(named).is_not_null().sum() > own.height / 2:
+            patterns = {"epoch": named}
+    if patterns["epoch"] == AUTO and telling.str.extract(_HEADING).drop_nulls().n_unique() > 1:
+        patterns = {"epoch": _HEADING}
+    if patterns["epoch"].startswith("^"):
+        patterns["epochs"] = r"^\s*[0-9]+/([0-9]+) +[0-9.]+G "
+    else:
+        patterns |= _epoch_count(own["text"], telling)
+    return patterns | _values(own) | dict(bar.patterns)
+
+
+def _epoch_count(own: pl.Series, telling: pl.Series) -> dict[str, str]:
+    for pattern in _EPOCHS:
+        if own.str.contains(pattern).any() or telling.str.contains(pattern).any():
+            return {"epochs": pattern}
+    return {}
 
 
 def _stretches(lines: pl.Series) -> list[str]:
@@ -98,40 +136,33 @@ def _step_pattern(step: Slot, found: list[Slot]) -> str:
         if (slot.place.before, slot.place.nth) == (place.before, place.nth)
         and (slot.place.after != place.after or slot.place.fraction != place.fraction)
     ]
-    if place.bar or place.nth or rivals or step.prior < 3 or not place.before:
+    if place.nth or rivals or step.prior < 3 or not place.before:
         return pattern
     head = pattern[: pattern.index(f"({step_guess.DIGITS})")] + f"({step_guess.DIGITS})"
     return head + (r"\s*/\s*[0-9]" if place.fraction else r"(?:[^0-9.]|\.\s|$)")
 
 
-def _total(step_pattern: str, step: Slot) -> str:
-    if step.place.bar:
-        return BAR_TOTAL
-    head = step_pattern[: step_pattern.index(f"({step_guess.DIGITS})")]
-    return rf"{head}[0-9,]+\s*/\s*({step_guess.DIGITS})"
-
-
 def _epoch(step: Slot, found: list[Slot], own: pl.DataFrame, telling: pl.Series) -> Patterns:
-    if re.fullmatch("(?i)epochs?|ep", step.place.before) and not (step.place.nth or step.place.bar):
-        return {}
-    named = r"(?i)\b(?:epoch|ep)(?:\(train\))?[\s:=#\[(]*([0-9]+)(?:[^0-9.]|\.\s|$)"
-    if own.select(TEXT.str.contains(named).mean()).item() > 0.9:
-        return {"epoch": named}
+    if own.select(TEXT.str.contains(_NAMED_EPOCH).mean()).item() > 0.9:
+        return {"epoch": _NAMED_EPOCH}
     if not (step.gains < 0).any():
         return {}
     if slot := step_guess.epoch_slot(step, found):
         return {"epoch": slot.pattern()}
     if step.prior >= 4.5:
         return {}
-    heading = r"(?i)(?:^|[\]:=*-] ?|start\w* )epoch[\s:=#\[(]*([0-9]+)\s*(?:/\s*[0-9]+)?\W*$"
-    if telling.str.extract(heading).drop_nulls().n_unique() > 1:
-        return {"epoch": heading}
+    if telling.str.extract(_HEADING).drop_nulls().n_unique() > 1:
+        return {"epoch": _HEADING}
     values = np.array(step.values)
     peaks = Counter(values[:-1][np.diff(values) < 0].tolist())
     return {"epoch": AUTO} if peaks[int(values.max())] >= (2 if step.prior >= 4 else 1) else {}
 
 
-def _value(name: str, keys: tuple[str, ...], own: pl.DataFrame) -> Patterns:
+def _values(own: pl.DataFrame) -> dict[str, str]:
+    return {name: found for name, keys in _KEYS.items() if (found := _value(keys, own))}
+
+
+def _value(keys: tuple[str, ...], own: pl.DataFrame) -> str | None:
     """The pattern for the first of `keys` that most step lines have."""
     sample = own["text"][own.height // 2]
     for key in keys:
@@ -139,39 +170,8 @@ def _value(name: str, keys: tuple[str, ...], own: pl.DataFrame) -> Patterns:
         if found := re.search(rf"{free}({key}){_SEPARATOR}{NUMBER}", sample, re.IGNORECASE):
             pattern = rf"(?:^|[^\w/.]){re.escape(found[1])}{_SEPARATOR}({NUMBER})"
             if own.select(number(pattern).is_not_null().mean()).item() > 0.5:
-                return {name: pattern.replace("\\ ", " ")}
-    return {}
-
-
-def _clock(step: Slot, own: pl.DataFrame) -> Patterns:
-    """A time that grows with the steps, else the time of one step."""
-    if step.place.bar:
-        return {"elapsed": BAR_ELAPSED}
-    sample = own["text"][own.height // 2]
-    spelt = rf"{_SEPARATOR}({_CLOCK}|{_WITH_UNIT}|[0-9]+(?:\.[0-9]+)?)"
-    keys = re.findall(r"(?i)\b(\w*(?:time|elapsed|wall|dt)\w*)" + _SEPARATOR + r"\d", sample)
-    keys = [key for key in keys if not re.search("(?i)eta|remain|left|data|stamp", key)]
-    rising = np.diff(step.values) > 0
-    for pattern in (_TIME_OF_DAY, *(rf"\b{key}{spelt}" for key in keys)):
-        if re.search(r"\(ms\)|_ms\b|\(min|\(h", sample) and "ms" not in _found(pattern, sample):
-            continue
-        gained = np.diff(own.select(seconds_in(pattern)).to_series().to_numpy())[rising]
-        if len(gained) > 2 and (gained >= 0).mean() > 0.95 and (gained > 0).mean() > 0.1:
-            return {"elapsed": pattern}
-    each = r"(?i)\b(?:dt|(?:step|iter|batch)_time|time/(?:step|iter))" + _SEPARATOR
-    for pattern in (
-        rf"{each}({_WITH_UNIT})",
-        r"([0-9]+(?:\.[0-9]+)? ?(?:ms|s|sec))/(?:it|iter|step|batch)\b",
-        r"\btime ([0-9]+\.[0-9]+ms)\b",
-    ):
-        if own.select(TEXT.str.contains(pattern).mean()).item() > 0.9:
-            return {"duration": pattern}
-    return {}
-
-
-def _found(pattern: str, text: str) -> str:
-    found = re.search(pattern, text)
-    return found[1] if found else ""
+                return pattern.replace("\\ ", " ")
+    return None
 
 
 def _launch(head: list[str], step_pattern: str) -> str | None:
@@ -183,6 +183,8 @@ def _launch(head: list[str], step_pattern: str) -> str | None:
     for text, stamp, is_step in frame.iter_rows():
         if is_step:
             break
+        if re.search(bars.DRAWING, text):
+            continue
         if (stamp and re.search("[A-Za-z]{3} ", stamp)) or stamp_origin.is_script(text, stamp):
             continue
         message = re.split(r" - |\] |\| |\t|INFO:? ", text.partition(stamp)[2] if stamp else text)[

@@ -9,7 +9,9 @@ import tomli_w
 
 from trainledger import limits
 from trainledger.errors import InputError
-from trainledger.readers.text.grammar import TEXT, Grammar, StepLines, count, number, seconds_in
+from trainledger.readers.text import bars, time_of_day
+from trainledger.readers.text.durations import seconds
+from trainledger.readers.text.grammar import TEXT, Grammar, StepLines, count, number
 
 Patterns = Mapping[str, str]
 
@@ -17,11 +19,17 @@ VALUES = {
     "step": "The step number. Lines that match are the step lines.",
     "total": "The last step, or with epochs, the steps in one.",
     "epoch": "The epoch, where the step counts within it; `auto` if no line numbers them.",
+    "epochs": "How many epochs the run is to train. Any line may say so.",
     "loss": "The training loss.",
     "grad_norm": "The gradient norm.",
     "learning_rate": "The learning rate.",
-    "elapsed": "Time since the start, or time of day. Used where step lines have no date.",
-    "duration": "The time that one step took, with its unit; seconds if it has none.",
+    "elapsed": "Time since the start. Used where step lines have no date.",
+    "time_of_day": "A time of day without a date, on any line.",
+    "duration": "The mean time of a step since the last line, with its unit, or a rate.",
+    "sampled_duration": "The time of the printed step alone.",
+    "mean_duration": "The mean time of a step since the epoch began.",
+    "interval_time": "The time since the last step line.",
+    "epoch_time": "The time of a whole epoch, on its last step line or below it.",
 }
 """Patterns whose first group holds a value."""
 
@@ -107,6 +115,14 @@ def check_speed(patterns: Patterns, lines: pl.Series) -> None:
                 )
 
 
+def step_number(pattern: str) -> pl.Expr:
+    """A whole number, which `%g` spells as 1e+06 from a million on."""
+    digits = TEXT.str.extract(pattern, 1).str.replace_all(",", "", literal=True)
+    exponent_form = pl.when(digits.str.contains("e+", literal=True)).then(digits)
+    value = exponent_form.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    return pl.coalesce(digits.cast(pl.Int64, strict=False), value)
+
+
 def grammar_of(patterns: Patterns, *, inferred: bool) -> Grammar:
     given = {name: pattern for name, pattern in patterns.items() if pattern}
     wraps = given.get("epoch") == AUTO
@@ -114,14 +130,25 @@ def grammar_of(patterns: Patterns, *, inferred: bool) -> Grammar:
         del given["epoch"]
     readers = {
         "epoch": ("epoch", count),
+        "epochs": ("epochs", count),
         "loss": ("loss", number),
         "grad_norm": ("grad_norm", number),
         "learning_rate": ("learning_rate", number),
-        "elapsed": ("elapsed_s", seconds_in),
-        "duration": ("duration_s", seconds_in),
+        "elapsed": ("elapsed_s", seconds),
+        "time_of_day": (time_of_day.FIELD, seconds),
+        "sampled_duration": ("duration_s", seconds),
+        "duration": ("duration_s", seconds),
+        "mean_duration": ("mean_s", seconds),
+        "interval_time": ("span_s", seconds),
+        "epoch_time": ("epoch_s", seconds),
     }
+    fields = {to: read(given[name]) for name, (to, read) in readers.items() if name in given}
+    if "sampled_duration" in given and "duration" not in given:
+        fields["sampled"] = pl.lit(True)
     may_hold = pl.any_horizontal(
-        TEXT.str.contains(given[name]) for name in ("step", "epoch") if name in given
+        TEXT.str.contains(given[name])
+        for name in ("step", "epoch", "epochs", "epoch_time")
+        if name in given
     )
     if "skip" in given:
         may_hold &= ~TEXT.str.contains(given["skip"])
@@ -130,7 +157,9 @@ def grammar_of(patterns: Patterns, *, inferred: bool) -> Grammar:
         may_hold=may_hold,
         pattern=given["step"],
         total=count(given["total"]) if "total" in given else None,
-        fields={to: read(given[name]) for name, (to, read) in readers.items() if name in given},
+        quick_step=step_number(given["step"]),
+        fields=fields,
+        bars=given.get("elapsed") == bars.ELAPSED,
         wraps=wraps,
     )
     return Grammar(name="general", steps=steps, patterns=given, inferred=inferred)

@@ -1,12 +1,15 @@
 """Events in the words of any trainer: a profile's patterns, and the step that a line names."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from trainledger.readers.text import bars
 from trainledger.readers.text.grammar import TEXT, Hint, Mark
-from trainledger.records import Ending, Event
+from trainledger.records import Ending, Event, Setting
+from trainledger.units import DAY, HOUR, MINUTE
 
 KINDS = {
     "launch": Event.LAUNCH,
@@ -18,30 +21,46 @@ KINDS = {
 }
 """The first of these patterns that matches a line decides."""
 
-_STATE = r"(?:checkpoint|ckpt|model|snapshot|weights|state|\.pth?\b)"
+_STATE = r"(?:checkpoint|ckpt|model|snapshot|weights|state|network|\.pth?\b|\.safetensors)"
 USUAL = {
     "resume": r"(?i)\bresum(?:ed|ing)\b|\bresume (?:from|training|checkpoint)\b"
-    r"|\b(?:restored|restoring|continuing) .*(?:step|iter|epoch|checkpoint)"
-    r"|\bloaded .*(?:checkpoint|ckpt|successfully).*\b(?:step|iter|epoch)",
-    "saved": rf"(?i)\bsaved\b.*{_STATE}|{_STATE}.*\bsaved\b|\bfinished saving"
-    "|保存.*(?:模型|检查点)",
-    "save": rf"(?i)\b(?:saving|writing)\b.*{_STATE}|{_STATE}.*\bsaving\b"
-    rf"|\bsave {_STATE} (?:to|at|in)\b",
+    r"|\b(?:restored|restoring|continuing|continue training) .*(?:step|iter|epoch|checkpoint|ckpt)"
+    r"|\bloaded .*(?:checkpoint|ckpt|successfully).*\b(?:step|iter|epoch)|(?:恢复|继续)训练",
+    "saved": rf"(?i)\b(?:saved|stored)\b.*{_STATE}|{_STATE}.*\bsaved\b|\b(?:finished|done) saving"
+    r"|\bwrote (?:checkpoint|snapshot)|checkpoint\w* (?:written|complete|done)"
+    "|保存.*(?:模型|检查点)|(?:模型|检查点).*保存",
+    "save": rf"(?i)\b(?:saving|writing|dumping)\b.*{_STATE}|{_STATE}.*\bsaving\b"
+    rf"|\bsave (?:the |best )*{_STATE}s?(?: (?:to|at|in)\b|\W*$)"
+    r"|\b(?:snapshott|checkpoint)ing (?:to|at)\b",
     "evaluation": r"(?i)\b(?:val|valid|validation|eval|evaluation|test|dev)[^a-z].*"
-    r"(?:loss|ppl|acc|iou|bleu|map\b)[^a-z]*[0-9]"
+    r"(?:loss|ppl|acc[a-z]*|iou|bleu|map\b|psnr|f1|error|total time)[^a-z]*[0-9]"
     r"|\b(?:validating|evaluating|(?:running|start\w*) (?:validation|evaluation))\b"
-    r"|\bon the .*test images",
-    "finish": r"(?i)\btraining (?:is |has )?(?:complete|finished|done|ended)"
-    r"|\b(?:finished|completed|done|end of) training",
+    r"|\b(?:validation|evaluation) (?:took|(?:done|finished|completed) in) "
+    r"|\bon the .*test images|验证集",
+    "finish": r"(?i)\b(?:training|fine-?tuning|optimization) (?:is |has |was |successfully )?"
+    r"(?:complete|finished|done|ended|took)|\b(?:finished|completed|done|end of) training"
+    r"|\btotal training time|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
+    r"|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)|训练(?:完成|结束)",
 }
 """How most trainers put it."""
 
 # One of these is in every line that a usual pattern matches, and they are quicker to look for.
-_CLUES = "(?i)resum|restor|continuing|loaded|sav[ei]|writing|保存|val|test|dev|training"
+_CLUES = (
+    "(?i)resum|restor|continu|loaded|sav[ei]|stored|writing|wrote|dumping|snapshot|checkpoint"
+    "|val|test|dev|training|tuning|optimization|completed|early|保存|训练|验证"
+)
 _DENIAL = re.compile(
-    r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|unable|tokenizer|config\w*|if|def)"
-    r"(?![\w/.-])|print\w*\(|Warning: ",
+    r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|would|unable|tokenizer|config\w*|if|def"
+    r"|every|remov\w+|delet\w+)(?![\w/.-])|print\w*\(|Warning: |resum\w+\W+(?:none|false)"
+    r"|\.(?:png|jpe?g|pdf|csv|jsonl?|txt|html|ya?ml|onnx)\b\W*$|^\s*(?:File \"|#[^#]*$)",
     re.IGNORECASE,
+)
+_OF_AN_EPOCH = re.compile(r"(?i)\b(?:epoch|fold|round|stage|task|layer)\b")
+_PATH = re.compile(
+    r"""(?<![\w/.~-])[\w.~-]*(?:/[\w.=+@-]+)+/?|[\w.=-]+\.(?:pth?|ckpt|tar|bin|h5|safetensors)\b"""
+)
+_ONE_CHECKPOINT = re.compile(
+    r"\.[a-z]\w*(?:-\d+)?$|(?:checkpoint|ckpt|step|iter|epoch)\D?\d|^\d+$|^(?:best|last|latest|final)"
 )
 _NAMES = {"evaluation": "evaluation", "finish": Ending.COMPLETED.value}
 _UNIT = r"(?:global[ _]?)?(?:step|iter|iteration|update|batch)"
@@ -51,7 +70,11 @@ _NAMED_STEP = re.compile(
     r"|(?:checkpoint|ckpt|model|state)s?[-_/](\d{1,15})(?![\w-])",
     re.IGNORECASE,
 )
-_TOOK = re.compile(r"\b(?:in|took|taking|time:?) (\d{1,6}(?:\.\d+)?) ?s(?:ec|\b)")
+_TOOK = re.compile(
+    r"\b(?:in|took|taking|time:?) (?:(?P<seconds>\d{1,9}(?:\.\d+)?) ?s(?:ec|\b)"
+    r"|(?:(?P<days>\d{1,4}) days?, )?(?P<hours>\d{1,4}):(?P<minutes>\d\d):(?P<rest>\d\d))"
+)
+_TIMED_EVALUATION = re.compile(r"(?i)total time|(?:validation|evaluation) (?:took|\w+ in) ")
 
 
 def marks(lines: pl.DataFrame, patterns: Mapping[str, str], guessed: bool) -> list[Mark]:
@@ -61,6 +84,8 @@ def marks(lines: pl.DataFrame, patterns: Mapping[str, str], guessed: bool) -> li
         return []
     matches = {name: TEXT.str.contains(pattern) for name, pattern in given.items()}
     own = [match for name, match in matches.items() if given[name] != USUAL.get(name)]
+    if given.get("evaluation") == USUAL["evaluation"]:  # A bar states its own length.
+        matches["evaluation"] &= ~TEXT.str.contains(bars.DRAWING)
     lines = lines.filter(pl.any_horizontal(TEXT.str.contains(_CLUES), *own))
     found = lines.filter(pl.any_horizontal(*matches.values())).select(
         "line",
@@ -74,28 +99,77 @@ def marks(lines: pl.DataFrame, patterns: Mapping[str, str], guessed: bool) -> li
         .cast(pl.Int64, strict=False),
     )
     return [
-        _mark(line, text, name, stated, guessed)
+        mark
         for line, text, name, stated in found.iter_rows()
         if name == "launch" or not _denied(text, name, given[name])
+        for mark in _marks(line, text, name, stated, guessed)
     ]
+
+
+def drop_routine_finishes(marks: list[Mark], steps: pl.DataFrame) -> None:
+    """Words after which training went on do not end it, wherever else the log has them."""
+    ends = [mark for mark in marks if mark.name == Ending.COMPLETED and mark.hint == Hint.GUESSED]
+    if not ends:
+        return
+    step = steps["step"].to_numpy()
+    places = steps["line"].to_numpy().searchsorted([mark.line for mark in ends]).tolist()
+    went_on = Counter(
+        mark.value
+        for mark, at in zip(ends, places, strict=True)
+        if 0 < at < len(step) and step[at] > step[at - 1]
+    )
+    for mark in ends:
+        if went_on[mark.value] > 1:
+            mark.kind, mark.name, mark.duration_s = Event.ALIVE, None, None
 
 
 def _denied(text: str, name: str, pattern: str) -> bool:
     """The usual patterns also match what did not happen, or is yet to."""
     if pattern != USUAL.get(name):
         return False
-    return bool(_DENIAL.search(text) or (name == "finish" and "epoch" in text.lower()[-60:]))
+    if name == "finish" and _OF_AN_EPOCH.search(text[-60:]) and "early" not in text.lower():
+        return True
+    return bool(_DENIAL.search(text))
 
 
-def _mark(line: int, text: str, name: str, stated: int | None, guessed: bool) -> Mark:
+def _marks(line: int, text: str, name: str, stated: int | None, guessed: bool) -> Iterator[Mark]:
     mark = Mark(KINDS[name], _NAMES.get(name), step=stated, line=line)
-    if name in ("resume", "save", "saved"):
-        if stated is None:
-            mark.hint = Hint.GUESSED
-            if named := list(_NAMED_STEP.finditer(text)):
-                mark.step = int(next(filter(None, named[-1].groups())).replace(",", ""))
-        if name != "save" and (took := _TOOK.search(text)):
-            mark.duration_s = float(took[1])
-    elif guessed or name != "launch":
+    yield mark
+    if name in ("saved", "resume", "finish") or _TIMED_EVALUATION.search(text):
+        mark.duration_s = _seconds_taken(text)
+    if name not in ("resume", "save", "saved"):
+        mark.hint = Hint.GUESSED if guessed or name != "launch" else None
+        if name == "finish":
+            mark.value = " ".join(re.findall(r"[^\W\d]+", text)[-8:])
+        return
+    if stated is None:
         mark.hint = Hint.GUESSED
-    return mark
+        if named := list(_NAMED_STEP.finditer(text)):
+            mark.step = int(next(filter(None, named[-1].groups())).replace(",", ""))
+    mark.value = _checkpoint_path(text)
+    if name != "resume" and (folder := _folder_of(mark.value or "")):
+        yield Mark(Event.SETTING, Setting.CHECKPOINT_DIR, folder, hint=Hint.WEAK, line=line)
+
+
+def _seconds_taken(text: str) -> float | None:
+    if not (took := _TOOK.search(text)):
+        return None
+    units = {"seconds": 1, "days": DAY, "hours": HOUR, "minutes": MINUTE, "rest": 1}
+    return sum(float(took[part] or 0) * unit for part, unit in units.items())
+
+
+def _checkpoint_path(text: str) -> str | None:
+    """The last path on the line. Dates, fractions and the logger's source file are none."""
+    paths = [path.rstrip("./") for path in _PATH.findall(text)]
+    paths = [path for path in paths if re.search("[A-Za-z]{3}", path) and not path.endswith(".py")]
+    return paths[-1] if paths else None
+
+
+def _folder_of(path: str) -> str:
+    """Where all the checkpoints go, of which `path` may name one."""
+    parts = path.split("/")
+    if _ONE_CHECKPOINT.search(parts[-1]):
+        parts.pop()
+    if parts and re.fullmatch(r"(?:checkpoint|ckpt|(?:global_)?step|iter|epoch)\D?\d+", parts[-1]):
+        parts.pop()
+    return "" if parts == ["."] else "/".join(parts)

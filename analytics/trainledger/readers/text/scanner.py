@@ -16,8 +16,18 @@ from trainledger import signatures
 from trainledger.clocks.timestamps import NO_CLOCK, Stamps, Times, bare_stamp_in, stamp_in
 from trainledger.readers.finder import finder_for
 from trainledger.readers.lines import Lines, Rows, blocks, distinct
-from trainledger.readers.text import identity, launchers, phrases, stamp_origin, step_counter
+from trainledger.readers.text import (
+    bars,
+    identity,
+    last_state,
+    launchers,
+    phrases,
+    stamp_origin,
+    step_counter,
+    time_of_day,
+)
 from trainledger.readers.text.grammar import TEXT, Grammar, Mark, Rule, StepLines, around
+from trainledger.readers.text.step_counter import BETWEEN_STEPS
 from trainledger.records import Event
 from trainledger.units import MINUTE
 
@@ -67,7 +77,7 @@ def scan(
         if watch:
             watch(lines, scanner.found)
     scanner.classify()
-    scanner.found.steps = step_counter.joined(scanner.steps, grammar.steps)
+    scanner.join()
     scanner.found.yearless = stamps.met_yearless
     return scanner.found
 
@@ -75,7 +85,9 @@ def scan(
 def step_texts(lines: Lines, rows: Rows | None) -> pl.DataFrame:
     """`line` and `text`, with one row for each drawing of a progress bar."""
     frame = lines.frame(rows)
-    if b"\r" not in lines.data:
+    if b"it/s" in lines.data or b"s/it" in lines.data:
+        frame = frame.with_columns(bars.unglued(TEXT))
+    elif b"\r" not in lines.data:
         return frame
     return frame.with_columns(TEXT.str.split("\r")).explode("text").filter(TEXT != "")
 
@@ -85,11 +97,13 @@ class _Index:
 
     def __init__(self, steps: Sequence[str], own: Sequence[Rule], signals: Sequence[str]) -> None:
         rules = (*own, *launchers.RULES)
-        literals = tuple(dict.fromkeys((*steps, *(rule.literal for rule in rules), *signals)))
+        wanted = (*steps, *(rule.literal for rule in rules), *signals, bars.GAUGE)
+        literals = tuple(dict.fromkeys(wanted))
         self.finder = finder_for(literals)
         self.rules = [[rule for rule in rules if rule.literal == each] for each in literals]
         self.of_step = np.array([each in steps for each in literals])
         self.of_rule = np.array([bool(each) for each in self.rules])
+        self.of_bar = np.array([each == bars.GAUGE for each in literals])
         self.of_signal = np.array([each in signals for each in literals])
 
 
@@ -102,6 +116,8 @@ class _Scanner:
         step_literals = grammar.steps.literals if grammar.steps else ()
         self.index = _index(step_literals, grammar.rules, signatures.literals())
         self.steps: list[pl.DataFrame] = []
+        self.late_bars: list[pl.DataFrame] = []
+        self.of_day = grammar.steps.fields.get(time_of_day.FIELD) if grammar.steps else None
         self.suspects: list[tuple[int, str]] = []
         self.usual_length = 0
         self.bare = False
@@ -120,7 +136,12 @@ class _Scanner:
             lines, rows[self.index.of_rule[which]], which[self.index.of_rule[which]]
         )
         if every is not None:
-            marks += phrases.marks(every, self.grammar.patterns, self.grammar.inferred)
+            told = {mark.line for mark in marks if mark.kind not in (Event.ALIVE, Event.SETTING)}
+            said = phrases.marks(every, self.grammar.patterns, self.grammar.inferred)
+            marks += [mark for mark in said if mark.line not in told]
+        if spec and len(drawn := distinct(rows[self.index.of_bar[which]])):
+            texts = step_texts(lines, drawn) if every is None else every
+            self.late_bars.append(bars.nearly_finished(texts))
         steps = None
         if spec and spec.literals:
             steps = self._steps(
@@ -130,6 +151,31 @@ class _Scanner:
             steps = self._steps(lines, every.filter(spec.may_hold), spec)
         self._stamp(lines, marks, steps)
         self._suspect(lines, rows[self.index.of_signal[which]], which[self.index.of_signal[which]])
+
+    def join(self) -> None:
+        """Makes one table of the blocks' steps, and adds the events that rest on them."""
+        spec, marks = self.grammar.steps, self.found.marks
+        self.found.steps = step_counter.NO_STEPS
+        if spec is None or not self.steps:
+            return
+        steps = pl.concat(self.steps, how="diagonal_relaxed", rechunk=False)
+        if spec.bars and not (spec.wraps or "epoch" in spec.fields):
+            steps = bars.training_only(steps, marks)
+        if "progress" in steps.columns:
+            steps = last_state.expanded(steps, marks)
+        totals = (
+            steps["total"].drop_nulls().unique().to_list()
+            if spec.bars and spec.total is not None
+            else []
+        )
+        steps = step_counter.joined(steps, spec)
+        if self.late_bars and steps.height:
+            marks += bars.evaluations(pl.concat(self.late_bars), steps, totals)
+            marks.sort(key=lambda mark: mark.line)
+        if self.of_day is not None:
+            steps = time_of_day.from_the_first(steps, marks)
+        phrases.drop_routine_finishes(marks, steps)
+        self.found.steps = steps
 
     def _marks(self, lines: Lines, rows: Rows, which: Rows) -> list[Mark]:
         unique = distinct(rows)
@@ -159,11 +205,13 @@ class _Scanner:
         steps = texts.lazy().with_columns(*columns, **spec.fields).collect(engine="in-memory")
         if missing := steps["step"].null_count():
             self.found.rejected += missing * spec.strict
-            kept = [name for name in spec.fields if spec.trailing or name == "epoch"]
+            kept = [name for name in spec.fields if spec.trailing or name in BETWEEN_STEPS]
             steps = steps.filter(pl.any_horizontal(pl.col("step", *kept).is_not_null()))
         if steps.is_empty():
             return None
         times = self._step_times(steps)
+        if self.of_day is not None:
+            times = time_of_day.filled(times, steps[time_of_day.FIELD])
         steps = steps.hstack(times.columns())
         if spec.total is not None:
             # A declared last step changes only with a launch.
@@ -198,6 +246,9 @@ class _Scanner:
             return
         texts = lines.texts(rows)
         times, stamps, ranks = self._prefixes(texts)
+        if self.of_day is not None:
+            of_day = pl.DataFrame({"text": texts}).select(self.of_day).to_series()
+            times = time_of_day.filled(times, of_day)
 
         def place(mark: Mark, at: int) -> None:
             mark.time, mark.clock = float(times.time[at]), int(times.clock[at])

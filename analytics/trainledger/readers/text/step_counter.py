@@ -1,36 +1,58 @@
-"""Turns what step lines say into one rising counter.
+"""Turns what step lines say into one rising counter, with one duration or elapsed time a record.
 
 Trainers count within epochs, redraw progress bars, and print the loss on a later line.
 """
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from trainledger.readers.text.grammar import StepLines
+
+BETWEEN_STEPS = ("epoch", "epochs", "epoch_s")
+"""Fields that may stand on lines of their own."""
+
+NO_STEPS = pl.DataFrame(schema={"line": pl.UInt32, "step": pl.Int64, "time": pl.Float64})
+
+Counts = NDArray[np.int64]
 
 _STEP, _EPOCH, _ELAPSED = pl.col("step"), pl.col("epoch"), pl.col("elapsed_s")
 
 
-def joined(blocks: list[pl.DataFrame], spec: StepLines | None) -> pl.DataFrame:
-    """One row for each record of a step."""
-    if not blocks or spec is None:
-        return pl.DataFrame(schema={"line": pl.UInt32, "step": pl.Int64, "time": pl.Float64})
-    frame = pl.concat(blocks, how="diagonal_relaxed", rechunk=False)
-    values = [name for name in spec.fields if name not in ("epoch", "elapsed_s")]
-    if spec.bars:
-        frame = _training_bar(frame)
+def joined(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
+    """One row for each record of a step.
+
+    Beside an elapsed time stand `lap_s`, the time at which its clock last started from zero, and
+    for a bar `shown_s`, the time of its last drawing, and `bar_start`, the step at its zero.
+    """
+    values = [name for name in spec.fields if name not in (*BETWEEN_STEPS, "elapsed_s")]
     if "epoch" in frame.columns:
         frame = frame.with_columns(_EPOCH.forward_fill().backward_fill().fill_null(0))
-    if spec.trailing:
-        below = ["elapsed_s"] if "elapsed_s" in spec.fields and not spec.bars else []
-        frame = _gathered(frame, _STEP.is_not_null(), values + below)
+    if "epochs" in frame.columns:
+        frame = frame.with_columns(pl.col("epochs").forward_fill())
+    below = values + ["elapsed_s"] * (not spec.bars) if spec.trailing else ["epoch_s"]
+    if below := [name for name in below if name in frame.columns]:
+        frame = _gathered(frame, _STEP.is_not_null(), below)
     if frame["step"].has_nulls():
         frame = frame.drop_nulls("step")
-    if frame.height and (spec.wraps or "epoch" in frame.columns):
-        frame = _across_epochs(frame)
+    if frame.is_empty():
+        return frame
+    if spec.bars:
+        frame = _without_resets(frame).with_columns(bar_start=pl.lit(0, pl.Int64))
+    if "mean_s" in frame.columns:
+        frame = _with_epoch_means(frame)
+    if spec.wraps or "epoch" in frame.columns:
+        frame = _across_epochs(frame, spec)
+    elif not (spec.literals or spec.bars):
+        frame = _last_of_each(frame)
+        frame = _with_goal(frame, _declared(frame))
+    if "span_s" in frame.columns or "epoch_s" in frame.columns:
+        frame = _with_spread_times(frame)
     if "elapsed_s" in frame.columns:
         # A bar shows a step until the next one ends: its first drawing has the time.
         new = ((_STEP.diff() != 0) | (_ELAPSED.diff() < 0)).fill_null(True)
+        shown = pl.when(new.shift(-1, fill_value=True)).then(_ELAPSED).backward_fill()
+        frame = frame.with_columns(shown_s=shown) if spec.bars else frame
         frame = _gathered(frame, new, values + ["total"] * ("total" in frame.columns)).filter(new)
     return frame
 
@@ -46,45 +68,142 @@ def _gathered(frame: pl.DataFrame, opens: pl.Expr, names: list[str]) -> pl.DataF
     )
 
 
-def _training_bar(frame: pl.DataFrame) -> pl.DataFrame:
-    """Drops the bars of evaluation and data loading, which count to other totals."""
-    shown = pl.col("total").forward_fill().filter(pl.col("loss").is_not_null())
-    totals = frame.select(shown.drop_nulls().unique()).to_series().to_list()
-    if not totals:
-        longest = frame.drop_nulls("total").sort("elapsed_s", nulls_last=False)
-        totals = longest["total"].tail(1).to_list()
-    return frame.filter(_STEP.is_null() | pl.col("total").is_in(totals))
-
-
-def _across_epochs(frame: pl.DataFrame) -> pl.DataFrame:
-    step = frame["step"].to_numpy()
+def _interval(step: Counts) -> int:
     gained = np.diff(step)
-    interval = int(np.median(gained[gained > 0])) if (gained > 0).any() else 1
+    return int(np.median(gained[gained > 0])) if (gained > 0).any() else 1
+
+
+def _without_resets(frame: pl.DataFrame) -> pl.DataFrame:
+    """Drops the empty bar that is drawn under the finished epoch's number, before the next's."""
+    if "epoch" not in frame.columns or "total" not in frame.columns:
+        return frame
+    moved = _STEP > 0
+    was_full = pl.when(moved).then(0.7 * pl.col("total").fill_null(0) <= _STEP).forward_fill()
+    same_epoch = pl.when(moved).then(_EPOCH).forward_fill() == _EPOCH
+    return frame.filter(moved | ~(was_full & same_epoch).fill_null(False))
+
+
+def _last_of_each(frame: pl.DataFrame) -> pl.DataFrame:
+    """Where many lines carry one number, as an epoch's do, the last of them marks its end."""
+    repeats = frame["step"] == frame["step"].shift(-1, fill_value=-1)
+    many = "rank" not in frame.columns and repeats.sum() > 0.7 * frame.height
+    return frame.filter(~repeats) if many else frame
+
+
+def _declared(frame: pl.DataFrame) -> pl.Series | None:
+    """The last step of a counter that does not start again. It may be the epoch itself."""
+    name = next((name for name in ("total", "epochs") if name in frame.columns), None)
+    return frame[name] - int(frame["step"][0] == 0) if name else None
+
+
+def _with_goal(frame: pl.DataFrame, goal: pl.Series | None) -> pl.DataFrame:
+    """Sets `total`. A record is the last if no other can be logged before the declared end."""
+    if goal is None:
+        return frame.drop("total", strict=False)
+    left = pl.lit(goal) - _STEP
+    final = left.is_between(-1, _interval(frame["step"].to_numpy()) - 1)
+    return frame.with_columns(total=pl.when(final).then(_STEP).otherwise(left + _STEP))
+
+
+def _with_epoch_means(frame: pl.DataFrame) -> pl.DataFrame:
+    """A running mean's last value holds for all the steps that it covers."""
+    turned = (_STEP.diff() < 0) | (_EPOCH.diff() != 0 if "epoch" in frame.columns else False)
+    epoch = turned.fill_null(False).cum_sum()
+    return frame.with_columns(duration_s=pl.col("mean_s").drop_nulls().last().over(epoch))
+
+
+def _with_spread_times(frame: pl.DataFrame) -> pl.DataFrame:
+    """Shares the time of several steps among them. An epoch's total beats its steps' own times,
+    which often leave out the loading of data."""
+    step = frame["step"].to_numpy()
+    interval = _interval(step)
+    gains = np.diff(step, prepend=step[0] + 1)
+    gains = np.where(gains < 0, np.clip(step, 1, interval), gains)
+    frame = frame.with_columns(gain=gains)
+    gain, spread = pl.col("gain"), []
+    if "epoch_s" in frame.columns:
+        ends = pl.col("epoch_s").is_not_null()
+        epoch = ends.shift(fill_value=False).cum_sum()
+        each = (pl.col("epoch_s").last() / gain.sum()).over(epoch)
+        spread.append(pl.when(each.is_finite() & (each > 0)).then(each))
+    if "span_s" in frame.columns:
+        spread.append(pl.when(gain > 0).then(pl.col("span_s") / gain))
+    if "sampled" in frame.columns:
+        frame = frame.with_columns(pl.col("sampled") & pl.coalesce(spread).is_null())
+    own = [pl.col("duration_s")] * ("duration_s" in frame.columns)
+    return frame.with_columns(duration_s=pl.coalesce(*spread, *own))
+
+
+def _across_epochs(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
+    step = frame["step"].to_numpy()
+    gained, interval = np.diff(step), _interval(step)
     totals = frame.get_column("total", default=pl.Series(dtype=pl.Int64))
     stated = totals.drop_nulls().mode().sort().tail(1)
     highest, lowest = int(step.max()), int(step.min())
-    length = max(stated[0], highest) if len(stated) else highest + (interval if not lowest else 0)
-    if "epoch" in frame.columns:
-        epoch = frame["epoch"].to_numpy()
-    else:
-        wrapped = (step[:-1] >= length - 2 * interval) & (step[1:] <= lowest + interval)
-        epoch = np.append(0, np.cumsum(wrapped & (gained < 0)))
+    length = highest + (interval if not (lowest or spec.bars) else 0)
+    length = max(stated[0], highest) if len(stated) else length
+    numbered = "epoch" in frame.columns
+    epoch = frame["epoch"].to_numpy() if numbered else _unnumbered(frame, length, spec)
     turns = np.diff(epoch) > 0
-    if turns.any():
+    if spec.first_epoch is not None:
+        within = True
+    elif turns.any():
         within = (gained[turns] <= 0).mean() > 0.5
     else:
-        within = epoch[0] > 1 and step[0] <= 2 * interval and len(stated) > 0
+        within = numbered and len(stated) > 0 and (epoch[0] <= 1 or step[0] <= 2 * interval)
     if not within:
         # A total of unknown scope is no declared last step.
-        unclear = not turns.any() and "epoch" in frame.columns
-        return frame.drop("epoch", *["total"] * unclear, strict=False)
-    # A loop that counts its steps from 0 usually counts its epochs so too.
-    first = int(epoch.min()) if epoch.min() <= 1 else int(lowest > 0)
+        unclear = not turns.any() and numbered
+        frame = frame.drop("epoch", "epochs", *["total"] * unclear, strict=False)
+        return frame if spec.bars else _with_goal(frame, _declared(frame))
+    first = spec.first_epoch
+    if first is None:  # A loop that counts its steps from 0 usually counts its epochs so too.
+        first = int(epoch.min()) if epoch.min() <= 1 else int(lowest > 0 or spec.bars)
+    lengths = _lengths(frame, step, length) if spec.bars else np.full(len(step), length)
     if "elapsed_s" in frame.columns:
-        elapsed = frame["elapsed_s"].fill_null(strategy="forward").fill_null(0).to_numpy()
-        back = np.diff(elapsed) < 0
-        carried = np.append(0, np.cumsum(np.where(back & turns, elapsed[:-1], 0)))
-        restarted = np.maximum.accumulate(np.where(np.append(False, back & ~turns), carried, 0))
-        frame = frame.with_columns(_ELAPSED + pl.Series(carried - restarted))
-    counted = pl.Series("step", step + (epoch - first) * length, pl.Int64)
-    return frame.with_columns(counted).drop("epoch", "total", strict=False)
+        frame = _on_one_clock(frame, epoch, lengths, bars=spec.bars)
+    before = pl.Series((epoch - first) * lengths, dtype=pl.Int64)
+    frame = frame.with_columns(_STEP + before, **{"bar_start": before} if spec.bars else {})
+    goal = None
+    if "epochs" in frame.columns:
+        epochs = frame["epochs"]
+        # A loop from 0 may declare its last epoch's number, such as 99, and not their count.
+        epochs += (epochs % 10 == 9).cast(pl.Int64) * (first == 0)
+        goal = epochs * pl.Series(lengths) - int(lowest == 0 and not spec.bars)
+    return _with_goal(frame.drop("epoch", strict=False), goal)
+
+
+def _lengths(frame: pl.DataFrame, step: Counts, usual: int) -> Counts:
+    """Each bar states its own epoch's length, and one file may hold loops of several."""
+    if "total" not in frame.columns or frame["total"].n_unique() > 1 + frame.height // 20:
+        return np.full(len(step), usual)
+    return frame["total"].fill_null(usual).to_numpy()
+
+
+def _unnumbered(frame: pl.DataFrame, length: int, spec: StepLines) -> Counts:
+    """Epochs, counted where the counter comes round."""
+    step = frame["step"].to_numpy()
+    if spec.bars and (step == length).all():  # Only the last state of each bar was kept.
+        return np.asarray(frame["line"].rle_id().to_numpy(), np.int64)
+    interval = _interval(step)
+    slack = max(2 * interval, length // 10 * spec.bars)
+    wrapped = (step[:-1] >= length - slack) & (step[1:] <= step.min() + interval)
+    return np.append(0, np.cumsum(wrapped & (np.diff(step) < 0)))
+
+
+def _on_one_clock(
+    frame: pl.DataFrame, epoch: Counts, lengths: Counts, *, bars: bool
+) -> pl.DataFrame:
+    """Adds up an elapsed time that starts again with each epoch."""
+    step = frame["step"].to_numpy()
+    elapsed = frame["elapsed_s"].fill_null(strategy="forward").fill_null(0).to_numpy()
+    turns, back = np.diff(epoch) > 0, np.diff(elapsed) < 0
+    lap_s = elapsed[:-1]
+    if bars:  # Steps that no drawing shows took as long as the others of their epoch.
+        back |= turns & (np.diff(step) >= 0) & (np.diff(step)[turns] == 0).all()
+        unseen = np.diff(epoch) * lengths[:-1] - step[:-1]
+        lap_s = lap_s + unseen.clip(0) * lap_s / step[:-1].clip(1) * (step[:-1] > 0)
+    carried = np.append(0, np.cumsum(np.where(back & turns, lap_s, 0)))
+    restarted = np.maximum.accumulate(np.where(np.append(False, back & ~turns), carried, 0))
+    laps = pl.Series("lap_s", carried - restarted)
+    return frame.with_columns(_ELAPSED + laps, laps)

@@ -12,7 +12,8 @@ from math import log2
 
 import numpy as np
 
-DIGITS = r"[0-9]+(?:,[0-9]{3})*"
+DIGITS = r"[0-9](?:\.[0-9]+)?e\+[0-9]{2}|[0-9]+(?:,[0-9]{3})*"
+HOUSEKEEPING = r"(?i:\b(?:remov|delet)(?:e|ed|ing)\b)"
 EVALUATING = r"(?i:\b(?:val|valid\w*|eval\w*|test|testing|dev)(?:[^\w.-]|\.\.|- ))"
 
 _TOKEN = re.compile(
@@ -20,7 +21,7 @@ _TOKEN = re.compile(
 )
 _PRIORS = (
     (4.5, r"global_?(?:step|iter\w*)s?|num_updates|total_(?:step|iter)s?|gstep"),
-    (4.0, r"(?:\w+_)?(?:step|iter|iteration|update|itr)s?|(?:iter|step)_\w+|迭代\w*|步数?"),
+    (4.0, r"(?:\w+_)?(?:step|iter|iteration|update|itr)s?|(?:iter|step)_\w+|tick|迭代\w*|步数?"),
     (3.0, r"(?:mini_?)?batch(?:es|_idx|_id)?|upd|it"),
     (1.0, r"epochs?|ep|round|episode|轮次?"),
 )
@@ -28,8 +29,16 @@ _NEVER = re.compile(
     r"\w*(?:time|eta|mem|memory|tokens?|samples?|examples?|size|pid|rank|port|py|line|loss|"
     r"elapsed|wall|scale|seen|frame|layers?|blocks?|skipped|second|seconds)\w{0,3}"
 )
-_LOSS = re.compile(r"loss|\b(?:nll|xent|ppl|perplexity|cost|trl)\b|损失", re.IGNORECASE)
-_BAR = re.compile(r"(?P<word>[^\W\d]*)[^|]*?\d+%\|[^|]*\| *(?P<step>\d{1,15})/\d+ \[")
+_LOSS = re.compile(r"loss|\bl_[a-z]+:|\b(?:nll|xent|ppl|perplexity|cost|trl)\b|损失", re.IGNORECASE)
+_TRAINING = re.compile(
+    r"train|\blr\b|learning.rate|\bepoch|\bgrad|reward|\btick\b|\bmfu\b|训练", re.IGNORECASE
+)
+_OTHER_LOOP = re.compile(
+    r"\b(?:generat|infer|predict|sampling|decod|denois|(?:pre)?process|download|extract|tokeniz)",
+    re.IGNORECASE,
+)
+_PATH = re.compile(r"""[^\s'"]*(?:/[^\s'"/]+){2}[^\s'"]*\.[a-z]{2,11}\b|\S+\.(?:ckpt|pth?)\b""")
+_FILLERS = ("num", "no", "number", "idx", "id")
 _EVALUATING = re.compile(EVALUATING)
 _STAMP_MARK = "\x01"
 
@@ -46,7 +55,6 @@ class Place:
     fraction: bool
     """It is followed by `/` and a total."""
     evaluating: bool
-    bar: bool = False
 
 
 @dataclass
@@ -59,10 +67,8 @@ class Slot:
 
     @property
     def prior(self) -> float:
-        before, place = self.place.before.lower(), self.place
+        before, place = self.place.before.lower().partition(" ")[0], self.place
         named = next((weight for weight, key in _PRIORS if re.fullmatch(key, before)), 0.0)
-        if place.bar:
-            return 3.0
         if place.nth == 0 and named:
             return named
         if re.fullmatch("steps|iterations|iters|updates|batches|步", place.after.lower()):
@@ -80,8 +86,6 @@ class Slot:
 
     def pattern(self) -> str:
         place = self.place
-        if place.bar:
-            return rf"{_bounded(place.before) or '^'}[^|]*%\|[^|]*\| *([0-9]+)/[0-9]+ \["
         left, right = self.sample.split("\0")
         if place.before or not left.startswith(_STAMP_MARK):
             head = (_bounded(place.before) or r"^(?: *[0-9]+: )?\s*") + _loosely(left)
@@ -126,13 +130,7 @@ def slots_in(lines: list[str]) -> list[Slot]:
 def _places(line: str) -> Iterator[tuple[Place, int, str]]:
     found = _EVALUATING.search(line)
     evaluating_from = found.start() if found else len(line)
-    if "%|" in line and (bar := _BAR.match(line.lstrip(" \x01"))):
-        yield (
-            Place(bar["word"], 0, "", True, evaluating_from < line.find("%|"), True),
-            int(bar["step"]),
-            "",
-        )
-        line = line[line.rfind("/it") + 1 :] if "/it" in line else line[line.rfind("it/s") + 1 :]
+    paths = [found.span() for found in _PATH.finditer(line)] if "." in line else []
     word, start = "", 0
     waiting: list[re.Match[str]] = []
     for token in [*_TOKEN.finditer(line), None]:
@@ -143,6 +141,8 @@ def _places(line: str) -> Iterator[tuple[Place, int, str]]:
         for nth, number in enumerate(waiting[:6]):
             digits, right = number[0].replace(",", ""), line[number.end() : end]
             left = line[start : number.start()]
+            if any(low <= number.start() < high for low, high in paths):
+                continue
             if digits.isascii() and digits.isdigit() and len(digits) < 13 and left[-1:] != ".":
                 fraction = bool(re.match(r" */ *\d", right))
                 # A fraction is known by what follows it, whatever logger's name comes before.
@@ -152,12 +152,18 @@ def _places(line: str) -> Iterator[tuple[Place, int, str]]:
                     "" if loose else word, nth, after, fraction, evaluating_from < number.start()
                 )
                 yield place, int(digits), f"{_STAMP_MARK if loose else left}\0{right}"
-        word, start, waiting = token[0] if token else "", token.end() if token else 0, []
+        if token and token[0].lower() in _FILLERS and line[start:end] == " ":
+            word, start = f"{word} {token[0]}", token.end()
+        else:
+            word, start, waiting = token[0] if token else "", token.end() if token else 0, []
 
 
 def best_slot(slots: list[Slot], lines: list[str]) -> Slot | None:
     """The slot most likely to be the step, if any is likely at all."""
-    scored = [(_score(slot, lines), -at) for at, slot in enumerate(slots) if len(slot.rows) > 1]
+    trains = any(_LOSS.search(line) or _TRAINING.search(line) for line in lines)
+    scored = [
+        (_score(slot, lines) * trains, -at) for at, slot in enumerate(slots) if len(slot.rows) > 1
+    ]
     score, at = max(scored, default=(0, 0))
     return slots[-at] if score > 0 else None
 
@@ -180,7 +186,11 @@ def _score(slot: Slot, lines: list[str]) -> float:
         likely = len(rises) >= 2 and (with_loss or (trains and figures and len(rises) >= 4))
     else:
         likely = len(rises) >= 9 and even >= 0.9 and figures and (with_loss or trains)
-    if not likely or (slot.place.evaluating and prior < 4 and not trains):
+    # An evaluation's line may name the training step, but its own counter goes one by one.
+    counts_itself = prior < 4 or slot.place.fraction or (rises == 1).all()
+    if not likely or (slot.place.evaluating and counts_itself and not trains):
+        return 0
+    if not (with_loss or trains) and _OTHER_LOOP.search(tried[0]):
         return 0
     steady = len(rises) == len(gains)
     score = log2(len(rises)) + 2 * prior + 4 * with_loss + steady + 2 * even

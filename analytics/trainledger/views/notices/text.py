@@ -7,6 +7,11 @@ WORDINGS: dict[str, Wording] = {
         "its steps carry elapsed time and no date. They were placed from the stamps above them, so "
         "start-up may have been longer than shown."
     ),
+    "time_between_epochs_unseen": Wording(
+        "its only clock starts again with each epoch, so time between epochs is missing unless a "
+        "progress bar shows it. Goodput may be lower than shown.",
+        "Put a date and time on the line that ends each epoch.",
+    ),
     "launches_without_stamps": Wording(
         "its steps carry elapsed time, and some launches have no stamp, so the time between "
         "launches is unknown.",

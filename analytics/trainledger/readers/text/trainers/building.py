@@ -36,7 +36,16 @@ from trainledger.units import HOUR
 _SHORTHAND = {"{number}": f"({NUMBER})", "{step}": STEP, "{seconds}": SECONDS, "{ms}": MS}
 _COUNTS = ("step", "total", "epoch", "epoch_length", "samples")
 _TIMES = ("duration_s", "elapsed_s")
-_FIELDS = ("loss", "grad_norm", "learning_rate", "epoch", "epoch_length", "samples", *_TIMES)
+_FIELDS = (
+    "progress",
+    "loss",
+    "grad_norm",
+    "learning_rate",
+    "epoch",
+    "epoch_length",
+    "samples",
+    *_TIMES,
+)
 _UNITS = {"ms": 0.001, "s": 1.0, "h": HOUR}
 _LETTERS = {",": "", "K": "e3", "M": "e6", "B": "e9", "T": "e12", "P": "e15"}
 _WHOLE_SETTINGS = (Setting.LAST_STEP, Setting.ACCELERATORS, Setting.LOG_INTERVAL)
@@ -66,6 +75,7 @@ def step_lines(entry: StepsEntry) -> StepLines:
         trailing=entry.trailing,
         bars=entry.bars,
         wraps=entry.wraps,
+        first_epoch=entry.first_epoch,
         strict=entry.strict,
     )
     _check_steps(spec, entry.samples)

@@ -46,6 +46,7 @@ class StepsEntry:
     trailing: bool = False
     bars: bool = False
     wraps: bool = False
+    first_epoch: int | None = None
     strict: bool = False
     samples: tuple[Sample, ...]
 

@@ -1,0 +1,115 @@
+"""Finds the progress bar that counts the training steps of an unknown trainer."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from trainledger.readers.text import bars
+from trainledger.readers.text.grammar import TEXT
+from trainledger.readers.text.patterns import Patterns
+
+_TRAINING_LABEL = r"(?i)train|epoch|\bep\b|step|\biter|fine.?tun|^[0-9]+/[0-9]+ +[0-9.]+G"
+_LOSS = r"(?i)loss\w*\W{1,3}(?:[0-9]|nan)"
+_TRAINER = (
+    r"(?i)wandb: |deepspeed|torch[/.]distributed|train\w*\.py|gradient checkpointing|\.backward\("
+    r"|probably TRAIN this model|utils/checkpoint\.py"
+)
+_INFERENCE = r"(?i)Running (?:Prediction|Evaluation)|for open-end generation|\binference\b"
+_LONG_BAR_S = 120
+_KERAS = r"^ *([0-9]+)/{total} (?:\[[=>.]+\] -|━+|-) .*loss"
+
+
+@dataclass(frozen=True)
+class Bar:
+    patterns: Patterns
+    drawings: pl.DataFrame
+    """`row` is the place of each among the lines that were tried."""
+    labelled: bool
+    """The bar itself says that it trains."""
+
+
+def training_bar(lines: pl.Series) -> Bar | None:
+    texts = lines.str.head(1200).to_frame("text").with_row_index("row")
+    return _keras(texts) or _tqdm(texts)
+
+
+def _keras(texts: pl.DataFrame) -> Bar | None:
+    """The bars of `fit` stand under a heading, and those of `evaluate` do not."""
+    if not texts["text"].str.contains(r"^Epoch [0-9]+/[0-9]+\s*$").any():
+        return None
+    texts = texts.with_columns(TEXT.str.replace_all("\x08", ""))
+    heading = TEXT.str.contains(r"^Epoch [0-9]+/[0-9]+\s*$")
+    total = r"^ *[0-9]+/([0-9]+) "
+    kept = texts.filter(heading | TEXT.str.contains(_KERAS.format(total="[0-9]+")))
+    totals = kept.filter(heading.shift())["text"].str.extract(total).drop_nulls()
+    if totals.is_empty():
+        return None
+    step = _KERAS.format(total=f"(?:{'|'.join(totals.unique().sort())})")
+    patterns = {
+        "step": step,
+        "total": total,
+        "epoch": r"^Epoch ([0-9]+)/[0-9]+\s*$",
+        "epochs": r"^Epoch [0-9]+/([0-9]+)\s*$",
+    }
+    if kept["text"].str.contains("s/step").any():
+        patterns["mean_duration"] = r" ([0-9]+[mu]?s)/step"
+    patterns["epoch_time"] = r"(?:[0-9\]] -|━) ([0-9]+s)\b.*(?:val_loss|/epoch)"
+    return Bar(patterns, kept.filter(TEXT.str.contains(step)), labelled=True)
+
+
+def _tqdm(texts: pl.DataFrame) -> Bar | None:
+    """A bar is known by its total, because its label may change from drawing to drawing."""
+    drawn = bars.drawings(texts).with_columns(pl.col("total").fill_null(0))
+    has_loss, label = TEXT.str.contains(_LOSS), pl.col("label")
+    drawn = drawn.filter(~pl.col("evaluates") & (has_loss | ~pl.col("prepares")))
+    seconds = pl.col("seconds")
+    kinds = (
+        drawn.group_by("total")
+        .agg(
+            rank=pl.when(has_loss.any())
+            .then(2)
+            .when(label.str.contains(_TRAINING_LABEL).any())
+            .then(1)
+            .when((label == "").all() & (pl.first("total") > 0))
+            .then(0),
+            seconds=seconds.filter((seconds.shift(-1) < seconds).fill_null(True)).sum(),
+            word=label.str.extract("[A-Za-z]+", 0).drop_nulls().last(),
+            first=pl.min("row"),
+            last=pl.max("row"),
+            moved=pl.max("count") > 0,
+        )
+        .filter(pl.col("moved") & pl.col("rank").is_not_null())
+        .sort("rank", "seconds", "total", descending=True)
+    )
+    if kinds.is_empty():
+        return None
+    best, *others = kinds.iter_rows(named=True)
+    if not best["rank"] and not _trains(texts["text"], best["seconds"]):
+        return None
+    chosen = [best]
+    for kind in others:  # The same loop over other data, before or after.
+        alike = best["rank"] and (kind["rank"], kind["word"]) == (best["rank"], best["word"])
+        if alike and all(kind["last"] < c["first"] or c["last"] < kind["first"] for c in chosen):
+            chosen.append(kind)
+    totals = sorted(kind["total"] for kind in chosen)
+    ends = "|".join(f"/{total}" if total else r"it|/\?" for total in totals)
+    patterns = {
+        "step": rf"\b([0-9]+)(?:{ends}){bars.TIMER}",
+        "total": bars.TOTAL,
+        "elapsed": bars.ELAPSED,
+    }
+    own = drawn.filter(pl.col("total").is_in(totals))
+    if texts["text"].str.contains(patterns["step"]).sum() > own.height:
+        patterns["skip"] = rf"{bars.EVALUATION_LABEL}|{bars.OTHER_LABEL}"
+    return Bar(patterns, own, labelled=best["rank"] > 0)
+
+
+def _trains(lines: pl.Series, seconds: float) -> bool:
+    """Whether a job whose longest bar has no label is a training job."""
+    losses = lines.filter(lines.str.contains(_LOSS))
+    if (~losses.str.contains(r"(?i)(?:val\w*|test|dev).?loss")).sum() > 1 or (
+        losses.str.contains("(?i)train|epoch").any()
+    ):
+        return True
+    said = lines.str.contains(_TRAINER).any() and not lines.str.contains(_INFERENCE).any()
+    return said and seconds >= _LONG_BAR_S

@@ -1,0 +1,103 @@
+"""Progress bars: which one counts training steps, and how long those of evaluation ran."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from trainledger.readers.text.grammar import TEXT, Mark, count, seconds_in
+from trainledger.records import Event, Setting
+
+GAUGE = "%|"
+
+TIMER = r" \[[0-9]+:[0-9:]+[<,\]]"
+DRAWING = rf"\b([0-9]+)(?:/[0-9?]+|it){TIMER}"
+TOTAL = rf"[0-9]/([0-9]+){TIMER}"
+ELAPSED = r"[0-9](?:/[0-9?]+|it) \[([0-9]+:[0-9:]+)"
+
+_BAR = rf"(?:[0-9]+%)?(?:\|[^|]*\|)? *{DRAWING}.*"
+_PREFIX = r"^(?:[ 0-9]*: |\[[a-z]+[0-9]+\]:|\S{19,}Z |std(?:out|err) [FP] )*"
+_EVALUATION_WORD = r"(?:val|valid|validat\w+|eval|evaluat\w+|test|testing|dev)"
+EVALUATION_LABEL = (
+    rf"(?i)^[^a-z]*(?:(?:epoch|running|on|final)[^a-z]+)*{_EVALUATION_WORD}\b|\bClass +Images\b"
+)
+_OTHER_WORK = (
+    r"(?i)load|\bmap\b *(?:\(num|:|$)|tokeni[sz]|process|generat|extract|sampling|infer|predict"
+    r"|cach|scan|prepar|filter|encoding|convert|saving|writing|fetch|sanity|split|pack|format"
+)
+OTHER_LABEL = r"^\W*(?:(?:pre|down)?load|generat|process|sampling|predict|sanity)"
+
+
+def unglued(text: pl.Expr) -> pl.Expr:
+    """Puts a carriage return between a bar's drawing and what was printed straight after it."""
+    return text.str.replace_all(r"((?:/s|s/[a-z]+)(?:, [^\]\r]*)?\])([^\s\],])", "$1\r$2")
+
+
+def drawings(texts: pl.DataFrame) -> pl.DataFrame:
+    """The rows that draw a bar, with its `label`, `count`, `total` and elapsed `seconds`.
+
+    `evaluates` and `prepares` say that the label names evaluation, or other work than training.
+    """
+    label = TEXT.str.replace(_BAR, "").str.replace(_PREFIX, "").str.strip_chars(" :")
+    other = pl.col("label").str.replace("(?i)dataloader", "").str.contains(_OTHER_WORK)
+    return (
+        texts.filter(TEXT.str.contains(DRAWING))
+        .with_columns(
+            label=label, count=count(DRAWING), total=count(TOTAL), seconds=seconds_in(ELAPSED)
+        )
+        .with_columns(
+            evaluates=pl.col("label").str.contains(EVALUATION_LABEL) & ~other, prepares=other
+        )
+    )
+
+
+def nearly_finished(texts: pl.DataFrame) -> pl.DataFrame:
+    """The late drawings of bars that may be an evaluation's. One that is wiped may miss 100%."""
+    late = drawings(texts.filter(TEXT.str.contains(r"(?:[7-9][0-9]|100)%")))
+    late = late.filter(pl.col("evaluates") | (pl.col("label") == ""))
+    return late.select("line", "total", "seconds", "evaluates").drop_nulls()
+
+
+def evaluations(late: pl.DataFrame, steps: pl.DataFrame, totals: Sequence[int]) -> list[Mark]:
+    """The end of each evaluation that drew a bar, with its length.
+
+    `totals` are those of the training bar. Where there is one, a bar without a label counts too,
+    unless it runs in most steps and so is an inner loop of training.
+    """
+    place = np.searchsorted(steps["line"].to_numpy(), late["line"].to_numpy(), "right")
+    late = late.with_columns(place=place).filter(pl.col("place") > 0)
+    unlabelled = late.filter(~pl.col("evaluates") & ~pl.col("total").is_in(totals))
+    seldom = pl.col("place").n_unique().over("total") < steps.height / 3
+    ran = (
+        pl.concat([late.filter("evaluates"), unlabelled.filter(seldom & bool(totals))])
+        .group_by("place", "total")
+        .agg(pl.max("line", "seconds"))
+        .group_by("place")
+        .agg(pl.max("line"), pl.sum("seconds"))
+        .filter(pl.col("seconds") > 0)
+    )
+    return [
+        Mark(Event.WORK_END, "evaluation", duration_s=seconds, line=line)
+        for line, seconds in ran.select("line", "seconds").sort("line").iter_rows()
+    ]
+
+
+def training_only(frame: pl.DataFrame, marks: Sequence[Mark]) -> pl.DataFrame:
+    """Drops the bars of evaluation and data loading, which count to other totals.
+
+    The training bar has the declared total, else is drawn beside the losses, else is the longest.
+    """
+    total = pl.col("total")
+    declared = [mark.value for mark in marks if mark.name == Setting.LAST_STEP]
+    chosen = frame.filter(
+        total.cast(pl.String).is_in(pl.Series(declared, dtype=pl.String).implode())
+    )
+    totals = chosen["total"].unique().to_list()
+    if "loss" in frame.columns:
+        shown = frame.with_columns(pl.col("step", "total").forward_fill())
+        running = shown.filter(pl.col("loss").is_not_null() & (pl.col("step") < total))
+        totals += running["total"].unique().to_list()
+    if not totals:
+        longest = frame.drop_nulls("total").sort("elapsed_s", nulls_last=False)
+        totals = longest["total"].tail(1).to_list()
+    return frame.filter(pl.col("step").is_null() | total.is_in(totals))

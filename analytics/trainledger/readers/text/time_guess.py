@@ -1,0 +1,156 @@
+"""Finds what tells the time on step lines that have no stamp.
+
+A time that grows with the steps is a clock. Any other is a duration, and is used only where the
+line or the log shows what it spans: one step, the steps since the last line, or an epoch.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from trainledger.readers.text.durations import RATE, STEP_UNIT, seconds
+from trainledger.readers.text.grammar import TEXT
+from trainledger.readers.text.patterns import Patterns
+from trainledger.units import MINUTE
+
+Floats = NDArray[np.float64]
+
+_FIGURE = r"[0-9]+(?:\.[0-9]+)?"
+_UNIT = r"(?:ms|msec|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
+_CLOCK = r"(?:[0-9]+ days?, )?[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?"
+_SPELT = rf"{_CLOCK}|(?:{_FIGURE} ?{_UNIT} ?)*{_FIGURE} ?[\[(]?{_UNIT}\b"
+_SEPARATOR = r"""["']?\s*[:=：]?\s*["'(\[]?\s*"""  # noqa: RUF001
+_TIME_OF_DAY = (
+    r"^\W{0,3}(?:[A-Za-z]+\W{1,3})?((?:[01]?[0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?)"
+)
+_LABELLED = re.compile(
+    rf"(?P<label>(?:[^\W\d](?:[^\W\d]|[/.-])* ){{0,2}}[^\W\d](?:[^\W\d]|[/.-])*"
+    r"(?: ?[(\[]\w+[)\]])?)"
+    rf"{_SEPARATOR}(?:(?P<spelt>{_SPELT})|{_FIGURE})|(?P<mark>[|(\[,-]) *(?:{_SPELT})"
+)
+_TIME_WORD = r"(?i)time|elapsed|wall|\bdt\b|took|duration|[用耗]时|时间"
+_OTHER_TIME = (
+    r"(?i)\beta\b|remain|left|estim|data|stamp|load|forward|backward|fwd|bwd|optim|val|test"
+)
+_OF_ONE_STEP = rf"(?i)\bdt\b|{STEP_UNIT}.?time|time.(?:per.)?{STEP_UNIT}"
+_PER_STEP = rf"(?:ms|s|secs?|seconds)(?: ?/ ?|[ _]per[ _]){STEP_UNIT}\b"
+_MEANS = tuple(
+    pattern
+    for unit in (_PER_STEP, RATE)
+    for pattern in (rf"(?i)\b({unit}{_SEPARATOR}{_FIGURE})", rf"(?i)({_FIGURE} ?{unit})")
+)
+_EPOCH_TIME = (
+    r"(?i)\bepoch\b[^a-z]*(?:(?:train\w*|total|cost|completed|finished|done)[^a-z]+)*"
+    rf"(?:(?:time|duration)(?: taken)?{_SEPARATOR}|(?:took|takes|in) )({_SPELT}|{_FIGURE})"
+)
+
+
+class _Time(NamedTuple):
+    label: str
+    pattern: str
+    values: Floats
+
+
+def time_patterns(
+    own: pl.DataFrame, steps: list[int], others: pl.Series, *, by_epoch: bool
+) -> Patterns:
+    """`own` are step lines with the numbers `steps`, which count epochs if `by_epoch`."""
+    step = np.array(steps)
+    gains = np.diff(step)
+    interval = int(np.median(gains[gains > 0]))
+    of_day = _values(own, _TIME_OF_DAY)
+    if _grows(of_day, gains > 0):
+        return {"time_of_day" if np.nanmax(of_day[:3]) > 10 * MINUTE else "elapsed": _TIME_OF_DAY}
+    times = list(_times_in(own))
+    for time in times:
+        known = time.values[~np.isnan(time.values)]
+        far = known.max() > 1.5 * known.min() or (np.diff(known) > 0).sum() > 20
+        if far and _grows(time.values, gains > 0) and not re.search(_OF_ONE_STEP, time.label):
+            return {"elapsed": time.pattern}
+    found: dict[str, str] = {}
+    if not by_epoch:
+        found |= _step_time(own, times, step, interval)
+    elif times and interval == 1:
+        return {"duration": max(times, key=lambda time: np.nanmedian(time.values)).pattern}
+    if others.str.contains(_EPOCH_TIME).any() and (interval == 1 or not by_epoch):
+        found["epoch_time"] = _EPOCH_TIME
+    return found
+
+
+def _values(own: pl.DataFrame, pattern: str) -> Floats:
+    return own.select(seconds(pattern)).to_series().to_numpy()
+
+
+def _grows(values: Floats, rising: NDArray[np.bool_]) -> bool:
+    gained = np.diff(values)[rising]
+    return bool(len(gained) > 1 and (gained >= 0).mean() > 0.9 and (gained > 0).mean() > 0.1)
+
+
+def _times_in(own: pl.DataFrame) -> Iterator[_Time]:
+    """Each time that most step lines hold: a figure with a unit, or under a word for time."""
+    for found in _LABELLED.finditer(own["text"][own.height // 2]):
+        label = found["label"] or ""
+        named = bool(re.search(_TIME_WORD, label))
+        if re.search(_OTHER_TIME, label) or not (named or found["spelt"] or found["mark"]):
+            continue
+        value = rf"(?:{_SPELT}|{_FIGURE})" if named else rf"(?:{_SPELT})"
+        literal = re.sub(r"([.()|\[\]])", r"\\\1", label or found["mark"])
+        pattern = (
+            rf"(?:^|[^\w/.])({literal}{_SEPARATOR}{value})" if label else rf"{literal} *({value})"
+        )
+        values = _values(own, pattern)
+        if np.isnan(values).mean() < 0.2:
+            yield _Time(label, pattern, values)
+
+
+def _step_time(
+    own: pl.DataFrame, times: list[_Time], step: NDArray[np.int64], interval: int
+) -> Patterns:
+    sample = own["text"][own.height // 2]
+    figure_first = re.search(
+        rf"(?i)(?:[|,(]|[a-z]\w*[:=]) *{_FIGURE} ?(?:{_PER_STEP}|{RATE})", sample
+    )
+    for pattern in _MEANS[1::2] if figure_first else _MEANS:
+        if own.select(TEXT.str.contains(pattern).mean()).item() > 0.8:
+            return {"duration": pattern}
+    for time in sorted(times, key=lambda time: not re.search(_OF_ONE_STEP, time.label)):
+        if (np.diff(time.values) < 0).mean() > 0.9:  # a forecast
+            continue
+        # PyTorch's examples print the latest value, and then the epoch's mean in brackets.
+        meter = rf"{time.pattern.replace('])(', '])(?:', 1)}(?:, *{_FIGURE}/s)? *\( *({_FIGURE})"
+        if time.label and own.select(TEXT.str.contains(meter).mean()).item() > 0.8:
+            return {"mean_duration": meter}
+        if _is_running_mean(time.values, step):
+            return {"mean_duration": time.pattern}
+        if key := _span(time, sample, step, interval):
+            return {key: time.pattern}
+    return {}
+
+
+def _is_running_mean(values: Floats, step: NDArray[np.int64]) -> bool:
+    """A mean since the epoch began falls on line after line as its slow first step fades."""
+    starts = [at for at in np.flatnonzero(np.diff(step, prepend=np.inf) < 0) if step[at] <= 1]
+    falling = [(np.diff(values[at : at + 5]) < 0).sum() == 4 for at in starts]
+    return len(falling) > 1 and np.mean(falling) > 0.6
+
+
+def _span(time: _Time, sample: str, step: NDArray[np.int64], interval: int) -> str | None:
+    """The profile key for what a duration spans; None if nothing shows it."""
+    if re.search("(?i)avg|mean", time.label):
+        return "duration"
+    found = re.search(time.pattern, sample)
+    in_ms = found and re.search(r"(?:\b|[0-9_])ms\b", found[1])
+    beside_data_time = re.search(r"(?i)\bdata(?:.?time)?\W+[0-9]+\.[0-9]", sample)
+    if interval == 1 or in_ms or beside_data_time or re.search(_OF_ONE_STEP, time.label):
+        return "sampled_duration"
+    # The line of an epoch's first step covers that one step, whatever the others cover.
+    firsts = time.values[step <= 1] / np.nanmedian(time.values)
+    if interval < 5 or not len(firsts):
+        return None
+    if np.median(firsts) < 0.3:
+        return "interval_time"
+    return "sampled_duration" if np.median(firsts) > 0.8 and len(firsts) > 1 else None

@@ -1,0 +1,43 @@
+"""Turns times of day without a date into seconds since the log's first."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from trainledger.clocks.timestamps import CODES, NO_CLOCK, Times
+from trainledger.readers.text.grammar import Mark
+from trainledger.records import Clock
+from trainledger.units import DAY, HOUR
+
+FIELD = "time_of_day"
+_RELATIVE = CODES[Clock.RELATIVE]
+_NEXT_DAY_S = 2 * HOUR
+"""A smaller fall is a change of clocks, or lines out of order."""
+
+
+def filled(times: Times, of_day: pl.Series) -> Times:
+    """`times`, with the time of day on each line that has no stamp."""
+    seconds = of_day.to_numpy()
+    use = (times.clock == NO_CLOCK) & ~np.isnan(seconds)
+    clock = np.where(use, _RELATIVE, times.clock).astype(np.int8)
+    return replace(times, time=np.where(use, seconds, times.time), clock=clock)
+
+
+def from_the_first(steps: pl.DataFrame, marks: Sequence[Mark]) -> pl.DataFrame:
+    """Returns the steps, and changes the marks in place."""
+    timed = [mark for mark in marks if mark.clock == _RELATIVE]
+    rows = np.flatnonzero((steps["clock"] == Clock.RELATIVE).fill_null(False).to_numpy())
+    times = steps["time"].to_numpy(writable=True)
+    seconds = np.concatenate([[mark.time for mark in timed], times[rows]])
+    if not seconds.size:
+        return steps
+    lines = np.concatenate([[mark.line for mark in timed], steps["line"].to_numpy()[rows]])
+    order = np.argsort(lines, kind="stable")
+    days = np.append(0, np.cumsum(np.diff(seconds[order]) < -_NEXT_DAY_S))
+    seconds[order] += days * DAY - seconds[order[0]]
+    for mark, time in zip(timed, seconds.tolist(), strict=False):
+        mark.time = time
+    times[rows] = seconds[len(timed) :]
+    return steps.with_columns(pl.Series("time", times, nan_to_null=True))
