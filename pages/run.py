@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pages.widgets import context, ledger
+from pages.widgets import context, ledger, links
 from pages.widgets.tables import records
 from pages.widgets.text import answer, chart, plain, warnings
 from pages.widgets.window import select_window
@@ -22,6 +22,8 @@ answer(headline(run, totals, price))
 ledger.facts(run)
 ledger.figures(run, totals, price)
 warnings(notices.about_run(run, context.analysis(), on_page=True), shown=1)
+links.show_offers(run)
+links.show_links(run)
 
 if entries.height:
     left, right = st.columns([4, 5])

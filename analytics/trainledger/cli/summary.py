@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from trainledger.books import DEFAULT_PRICE, Analysis, Run
 from trainledger.cli.output import print_table, say
@@ -12,6 +12,7 @@ from trainledger.records import Source
 from trainledger.units import UNKNOWN, counted, duration, money, percent
 from trainledger.views import clock, notices
 from trainledger.views.headline import at_risk, headline, lost_money, period
+from trainledger.views.links import link_sentence, offer_sentence
 from trainledger.views.outcomes import ending, has_no_step
 
 _MOST_FILES = 12
@@ -73,6 +74,8 @@ def _print_list(runs: Sequence[Run], price: float) -> None:
         )
         if others := sum(count for _, count in endings[_MOST_ENDINGS:]):
             say(f" and {others:,} in other ways.")
+    if waiting := sum(len(run.offers) for run in runs):
+        say(f"{counted(waiting, 'likely join')} can be accepted on the Run page.")
     say("For why a run has its trust, see --json, or `trainledger runs --run ID` once imported.")
 
 
@@ -92,6 +95,19 @@ def _row(run: Run, price: float) -> list[str]:
     ]
 
 
+def _joins(run: Run) -> Iterator[str]:
+    """Why its attempts are one run, with one example of each rule, and what it may continue."""
+    for rule, count in Counter(link.rule for link in run.links).most_common():
+        first = next(link for link in run.links if link.rule == rule)
+        more = f" (Likewise {counted(count - 1, 'other attempt')}.)" * (count > 1)
+        yield f"Why attempt {first.attempt + 1:,} is in this run: {link_sentence(first)}{more}"
+    for offer in run.offers[:_MOST_IN_FULL]:
+        yield (
+            f"It may continue the run {offer.other_run_id}. {offer_sentence(offer)} To accept "
+            "that, merge them on the Run page."
+        )
+
+
 def _print_run(run: Run, sources: Mapping[str, Source], price: float) -> None:
     totals = run.totals()
     size = f", {counted(run.accelerators, 'accelerator')}" if run.accelerators else ""
@@ -103,7 +119,7 @@ def _print_run(run: Run, sources: Mapping[str, Source], price: float) -> None:
         f"{counted(len(run.failures), 'failure')}, {counted(run.checkpoints, 'checkpoint')}."
     )
     say(notices.trust_sentence(notices.trust_fields(run, sources)))
-    for sentence in at_risk(run):
+    for sentence in [*_joins(run), *at_risk(run)]:
         say(sentence)
     if totals.wall_s:
         parts = []

@@ -11,7 +11,7 @@ from trainledger.reviews import quotes
 from trainledger.reviews.drawings import drawing
 from trainledger.reviews.summary import not_covered, offenders, summary
 from trainledger.reviews.window import Window
-from trainledger.units import iso, when
+from trainledger.units import counted, iso, when
 from trainledger.views import accounts, clock, headline, incidents, notices, progress, timeline
 from trainledger.views.corrections import described
 from trainledger.views.documents import Document, totals_document
@@ -86,7 +86,7 @@ def findings(
         "repeat_offenders": repeats,
         "not_covered": [_DAMAGED] * bool(workspace.damage()) + not_covered(window, analysis),
         "corrections": _corrections(window),
-        "time_zone": _time_zone(run, sources),
+        "time_zone": _time_zone(run, analysis, sources),
         "inputs": quotes.inputs(workspace, sources.values(), sizes),
     }
 
@@ -153,9 +153,15 @@ def _corrections(window: Window) -> list[Document]:
     ]
 
 
-def _time_zone(run: Run, sources: Mapping[str, Source]) -> str:
+def _time_zone(run: Run, analysis: Analysis, sources: Mapping[str, Source]) -> str:
     if not run.dated:
-        return "The logs give no date, so times count from the first launch."
+        return "The logs give no full date, so times count from the first launch."
+    assumed = {one.source_id for one in analysis.notices if one.code == "zone_assumed"}
+    if files := len(assumed & sources.keys()):
+        return (
+            f"No time zone is known for {counted(files, 'file')} of {len(sources):,}. Their times "
+            "are shown as the logs print them, and UTC is only assumed."
+        )
     given = sorted({one.options.timezone for one in sources.values() if one.options.timezone})
     read = f" Stamps without a zone were read as {', '.join(given)}, where given." if given else ""
     return f"All times are in UTC.{read}"

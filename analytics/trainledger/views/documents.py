@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainledger.books import Analysis, Anomaly, Evidence, Incident, Run, Totals
+from trainledger.books import Analysis, Anomaly, Evidence, Incident, Link, Offer, Run, Totals
 from trainledger.diagnosis.rollback import doubtful
 from trainledger.models.jobs import summarise
 from trainledger.pipeline import narrow
 from trainledger.records import Source
 from trainledger.units import iso
 from trainledger.views import notices
+from trainledger.views.links import link_sentence, offer_sentence
 
 Document = dict[str, Any]
 
@@ -81,6 +82,8 @@ def run_document(run: Run, sources: Mapping[str, Source]) -> Document:
         "unsaved_steps": run.unsaved_steps,
         "diverged_steps": doubt[1].steps if doubt else 0 if run.steps["loss"].count() else None,
         "islands": {lane: totals_document(run.totals(lane=lane)) for lane in run.lanes},
+        "links": [_link(link, sources) for link in run.links],
+        "offers": [_offer(offer, sources) for offer in run.offers],
         "incidents": [_incident(run, incident, sources) for incident in run.incidents],
         "anomalies": [_anomaly(run, anomaly) for anomaly in run.anomalies],
         "warnings": notices.of_runs([run], sources),
@@ -132,6 +135,29 @@ def _incident(run: Run, incident: Incident, sources: Mapping[str, Source]) -> Do
         "lost_steps": incident.lost_steps if run.from_logs else None,
         "lost_s": _seconds(incident.lost_s),
         "evidence": [_evidence(line, sources) for line in incident.evidence],
+    }
+
+
+def _link(link: Link, sources: Mapping[str, Source]) -> Document:
+    return {
+        "attempt": link.attempt + 1,
+        "earlier_attempt": link.earlier + 1,
+        "rule": link.rule,
+        "shared": link.shared,
+        "explanation": link_sentence(link),
+        "evidence": [_evidence(line, sources) for line in link.evidence],
+    }
+
+
+def _offer(offer: Offer, sources: Mapping[str, Source]) -> Document:
+    return {
+        "attempt": offer.attempt + 1,
+        "other_run_id": offer.other_run_id,
+        "other_attempt": offer.other_attempt + 1,
+        "rule": offer.rule,
+        "shared": offer.shared,
+        "explanation": offer_sentence(offer),
+        "evidence": [_evidence(line, sources) for line in offer.evidence],
     }
 
 
