@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.synthetic.scripts import run_scripts
 from trainledger.pipeline import analyze_paths
 from trainledger.synthetic import TRAINERS, AttemptScript, RunScript, play, write_slurm
+from trainledger.synthetic.console import CONSOLE_TRAINERS
 from trainledger.views.documents import analysis_document
 
 few = settings(max_examples=settings().max_examples // 4, phases=[Phase.generate])
@@ -22,6 +23,8 @@ KERNEL_STAMPS = st.sampled_from(["%Y-%m-%dT%H:%M:%S", "%b %e %H:%M:%S"])
 
 def write_site(script, folder, *, trainer, zone, kernel_stamp, cluster, export=True, prefix=""):
     """One run's files, from servers whose clocks are in `zone`. Only its job script says so."""
+    if trainer not in CONSOLE_TRAINERS:  # They log epoch time, which the script's must agree with.
+        zone = zone and "UTC"
     with tempfile.TemporaryDirectory() as scratch:
         for path in write_slurm(play(script), Path(scratch), trainer):
             target = folder / path.relative_to(scratch)
