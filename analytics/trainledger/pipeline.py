@@ -89,7 +89,7 @@ def _runs(logs: ledger.Logs, corrections: Sequence[Correction]) -> WithChains:
     ledgers = [ledger.book(part, of_attempts) for part in synthetic_data.apart(logs)]
     found = book_chains(logs.jobs, bound, [run for one in ledgers for run in one.runs])
     refused = {key: why for one in ledgers for key, why in one.refused.items()} | found.refused
-    runs = (replace(run, synthetic=synthetic_data.is_synthetic(run)) for run in found.runs)
+    runs = (replace(run, synthetic=synthetic_data.is_synthetic(run, logs)) for run in found.runs)
     ordered = sorted(runs, key=lambda run: (not run.dated, run.dated and run.start))
     left_out = tuple(notice for one in ledgers for notice in one.notices)
     return replace(found, runs=tuple(ordered), refused=refused, left_out=left_out)

@@ -29,6 +29,9 @@ class Clock(StrEnum):
     """Seconds from an origin without a date: elapsed time, uptime, days into a trace."""
 
 
+SYNTHETIC_NOTICE = "Synthetic data, scripted by Trainledger. No real job wrote this."
+"""The generator puts this at the head of its logs."""
+
 PLACEHOLDER_YEAR = 2000
 """A leap year, so that every yearless stamp is a valid date."""
 
@@ -372,6 +375,8 @@ class Source:
     """The scheduler's job id, or the pod's name, that the file's path suggests."""
     inferred: bool = False
     """Its patterns or columns were guessed."""
+    synthetic: bool = False
+    """It begins with `SYNTHETIC_NOTICE`."""
     warnings: tuple[str, ...] = ()
     """Whole sentences, each naming the file."""
     notices: tuple[Notice, ...] = ()

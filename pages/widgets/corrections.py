@@ -95,7 +95,7 @@ def _cause_form(run: Run, incident: Incident) -> None:
         "node": node,
         "planned": planned,
     }
-    changes = {
+    changes: dict[str, Any] = {
         name: value
         for name, value in said.items()
         if value != (getattr(incident, name) if name != "node" else incident.node or "")

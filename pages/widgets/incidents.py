@@ -16,6 +16,7 @@ from trainledger.errors import InputError
 from trainledger.units import HOUR, UNKNOWN, counted, duration, money, when
 from trainledger.views import incidents as views
 from trainledger.views import theme
+from trainledger.views.corrections import attempt_label
 from trainledger.views.tables import to_csv
 
 _MOST_ROWS = 2000
@@ -129,7 +130,7 @@ def _choose_member(run: Run, event: Event, incident: Incident) -> Incident:
     st.selectbox(
         f"Which of its {counted(len(members), 'incident')}",
         members,
-        format_func=lambda key: corrections.attempt_label(run, members[key].attempt),
+        format_func=lambda key: attempt_label(run, members[key].attempt),
         key="_member",
         on_change=lambda: st.query_params.update(incident=st.session_state["_member"]),
     )

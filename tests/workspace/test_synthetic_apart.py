@@ -17,7 +17,7 @@ def figures(cli, *command):
 
 def test_loading_the_demo_changes_no_real_figure(cli, opened, workspace, tmp_path):
     fault = AttemptScript(steps=70, cause="xid_79", culprit="gpu003")
-    write_run(tmp_path / "logs", fault, fault, AttemptScript(steps=50), name="synthetic-data-sft")
+    write_run(tmp_path / "logs", fault, fault, AttemptScript(steps=50), name="synthetic-run")
     workspace.import_paths([tmp_path / "logs"])
     real = workspace.analysis().run()
     before = {name: figures(cli, name) for name in ("fit", "fleet")}
@@ -32,7 +32,7 @@ def test_loading_the_demo_changes_no_real_figure(cli, opened, workspace, tmp_pat
     assert repr(Bench(found.run(real.id), found).levers) == repr(levers)
     assert found.run(real.id).entries.equals(real.entries)
     marks = {run["name"]: run["synthetic"] for run in figures(cli, "runs")["runs"]}
-    assert marks == {"synthetic-data-sft": False, "synthetic-70b-pretrain": True}
+    assert marks == {"synthetic-run": False, "synthetic-70b-pretrain": True}
     chosen = figures(cli, "fit", "--run", "synthetic-70b-pretrain")
     assert chosen["failures"]["mtbf_h"] == pytest.approx(40, rel=0.25)
     assert "Synthetic jobs are left out." in [

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from trainledger.books import Attempt, Correction, Run
-from trainledger.ledger.corrections import ZONE_STEP_S
+from trainledger.ledger.corrections import SLACK_S, ZONE_STEP_S
 from trainledger.records import Source
 from trainledger.units import HOUR
 
@@ -18,7 +18,6 @@ NOT_FOUND = ""
 """Stands for the anchor of a correction that matched no attempt when it was first tried. Clocks
 may have been changed since, so from then on it takes more than a fitting time to bind it."""
 
-_SLACK_S = 2.0
 _EXACT_S = 0.51
 _WIDEST_OFFSET_S = 26 * HOUR
 _UTC = ("UTC", "Etc/UTC", "+00:00")
@@ -104,7 +103,7 @@ def _meant(
     offset = [one for one in near if _is_whole_offset(_middle(one) - time)]
     centred = [one for one in offset if abs(_middle(one) - time) < _EXACT_S]
     alive = [one for one in near if _distance(one, time) == 0] or [
-        one for one in near if _distance(one, time) <= _SLACK_S
+        one for one in near if _distance(one, time) <= SLACK_S
     ]
     if len(found := centred or alive) != 1:
         return None
@@ -135,6 +134,6 @@ def _is_whole_offset(seconds: float) -> bool:
 def _shift(attempt: Attempt, time: float) -> float:
     """How far the attempt has moved, if `time` was its middle."""
     moved = _middle(attempt) - time
-    if _is_whole_offset(moved) or _distance(attempt, time) > _SLACK_S:
+    if _is_whole_offset(moved) or _distance(attempt, time) > SLACK_S:
         return round(moved / ZONE_STEP_S) * ZONE_STEP_S
     return 0.0

@@ -9,31 +9,8 @@ from trainledger.units import HOUR
 ZONE_STEP_S = 900
 """Any two time zones differ by a multiple of this."""
 
-_SLACK_S = 2.0
-
-Extent = tuple[str | None, str | None, float | None, float | None]
-"""An attempt's cluster, job id, launch and end."""
-
-
-def locate(
-    attempts: Iterable[Extent], cluster: str | None, job_id: str | None, time: float
-) -> int | None:
-    """The index of the attempt that was alive at `time`.
-
-    A cluster or job id that only one side knows is no mismatch: a later import may supply it.
-    """
-    best, nearest = None, (_SLACK_S, True)
-    for index, (own_cluster, own_job, launch, end) in enumerate(attempts):
-        if launch is None or end is None:
-            continue
-        distance = max(launch - time, time - end, 0.0)
-        if distance > _SLACK_S or (cluster and own_cluster and cluster != own_cluster):
-            continue
-        if job_id and own_job and job_id != own_job:
-            continue
-        if best is None or (distance, job_id != own_job) < nearest:
-            best, nearest = index, (distance, job_id != own_job)
-    return best
+SLACK_S = 2.0
+"""Logs and schedulers round their times."""
 
 
 def index_of(attempts: Sequence[Attempt], anchor: str | None) -> int | None:
@@ -47,12 +24,6 @@ def corrections_of(
     """The corrections that are about these attempts, each with its attempt's index."""
     found = ((one, index_of(attempts, one.attempt)) for one in corrections)
     return [(one, index) for one, index in found if index is not None]
-
-
-def located(
-    attempts: Sequence[Attempt], cluster: str | None, corrections: Iterable[Correction]
-) -> list[tuple[Correction, int]]:
-    return corrections_of(attempts, corrections)
 
 
 def anchored(run: Run, correction: Correction) -> int | None:
@@ -69,9 +40,9 @@ def clock_shift(correction: Correction, attempt: Attempt) -> float:
         return 0.0
     last_work = attempt.end if attempt.last_work is None else attempt.last_work
     for moved in (last_work - correction.time, attempt.end - correction.time):
-        if abs(moved - (whole := round(moved / ZONE_STEP_S) * ZONE_STEP_S)) < _SLACK_S:
+        if abs(moved - (whole := round(moved / ZONE_STEP_S) * ZONE_STEP_S)) < SLACK_S:
             return whole
-    if attempt.launch - _SLACK_S <= correction.time <= attempt.end + _SLACK_S:
+    if attempt.launch - SLACK_S <= correction.time <= attempt.end + SLACK_S:
         return 0.0
     return round((last_work - correction.time) / HOUR) * HOUR
 

@@ -11,12 +11,11 @@ from trainledger.notices import notice
 CLUSTER = "synthetic-demo"
 """The demo has a cluster of its own, so that its jobs and servers are never the user's."""
 
-_NAMES = ("synthetic-run", "synthetic-70b-pretrain")
-"""The generator's own names. A user's `synthetic-data-sft` is a real run."""
 
-
-def is_synthetic(run: Run) -> bool:
-    return run.cluster == CLUSTER or run.name in _NAMES
+def is_synthetic(run: Run, logs: Logs) -> bool:
+    """It is the demo's, or the generator's notice heads one of its logs. Its name says nothing."""
+    spans = (span for attempt in run.attempts for span in attempt.spans)
+    return run.cluster == CLUSTER or any(logs.sources[one.source_id].synthetic for one in spans)
 
 
 def apart(logs: Logs) -> list[Logs]:
@@ -51,21 +50,17 @@ def unmixed(analysis: Analysis, beside: Run | None = None) -> Analysis:
 
 
 def _part(analysis: Analysis, scripted: list[Run], *, synthetic: bool) -> Analysis:
-    demo = pl.col("cluster").eq_missing(CLUSTER)
-    rows = {"jobs": demo | pl.col("name").is_in(_NAMES), "servers": demo}
-    rows["faults"] = rows["telemetry"] = pl.any_horizontal(demo, *map(_on_its_servers, scripted))
+    attempts = [attempt for run in scripted for attempt in run.attempts]
+    files = {source.id for source in analysis.sources if source.synthetic}
+    exports = list({attempt.job_row.source_id for attempt in attempts if attempt.job_row})
+    job_ids = list({attempt.job_id for attempt in attempts if attempt.job_id})
+    rows = dict.fromkeys(("jobs", "faults", "servers", "telemetry"), pl.col("cluster") == CLUSTER)
+    rows["jobs"] |= pl.col("source_id").is_in(exports) & pl.col("job_id").is_in(job_ids)
+    rows["faults"] |= pl.col("source_id").is_in(list(files))
     rows["faults"] |= pl.col("incident_id").is_in([i.id for r in scripted for i in r.incidents])
     frames = {
-        name: getattr(analysis, name).filter(marked.fill_null(False) == synthetic)
-        for name, marked in rows.items()
+        name: getattr(analysis, name).filter(test.fill_null(False) == synthetic)
+        for name, test in rows.items()
     }
     runs = tuple(run for run in analysis.runs if run.synthetic == synthetic)
     return replace(analysis, runs=runs, **frames)
-
-
-def _on_its_servers(run: Run) -> pl.Expr:
-    return (
-        pl.col("cluster").eq_missing(run.cluster)
-        & pl.col("node").is_in(list({node for one in run.attempts for node in one.nodes}))
-        & pl.col("time").is_between(run.start or 0.0, run.end or 0.0)
-    )

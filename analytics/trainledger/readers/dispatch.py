@@ -21,7 +21,7 @@ from trainledger.readers.archives import Member
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.launches.tables import with_launches
 from trainledger.readers.tabular import loading, mapping
-from trainledger.records import SCHEMAS, Reading, ReadOptions, Source, table
+from trainledger.records import SCHEMAS, SYNTHETIC_NOTICE, Reading, ReadOptions, Source, table
 
 _File = TypeVar("_File")
 _DEFAULTS = ReadOptions()
@@ -90,7 +90,9 @@ def read_member(
     )
     notes: list[str] = []
     try:
-        parsed = _parse(open_input(member, options, notes), format)
+        file = open_input(member, options, notes)
+        source = replace(source, synthetic=SYNTHETIC_NOTICE in file.sample)
+        parsed = _parse(file, format)
     except InputError as error:
         notes.append(str(error))
     except OSError as error:

@@ -31,6 +31,7 @@ def write_trainer_logs(
     path = folder / f"{run.script.name}.jsonl"
     if trainer == "recorder":
         record(run, path, pods)
+        path.write_text(path.read_text().replace("}\n", f', "description": "{NOTICE}"}}\n', 1))
         return [path]
     if trainer == "goodput":
         return [write_lines(path, (line for a in run.attempts for line in goodput_lines(run, a)))]

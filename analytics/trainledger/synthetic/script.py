@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from trainledger.records import SYNTHETIC_NOTICE
 from trainledger.synthetic.causes import Cause
 
 PREFIX = "synthetic-"
-NOTICE = "Synthetic data, scripted by Trainledger. No real job wrote this."
+NOTICE = SYNTHETIC_NOTICE
 
 
 def server_names(count: int) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from trainledger.recorder import Recorder
 from trainledger.synthetic.console import BATCH, LEARNING_RATE, accelerators, filled
 from trainledger.synthetic.playing import Pause, PlayedAttempt, PlayedRun
+from trainledger.synthetic.script import NOTICE
 
 
 def goodput_lines(run: PlayedRun, attempt: PlayedAttempt) -> Iterator[str]:
@@ -20,7 +21,7 @@ def goodput_lines(run: PlayedRun, attempt: PlayedAttempt) -> Iterator[str]:
     def starts(step: int, time: float) -> str:
         return f'{opening}"step_count": {step}, "step_start_time": {time:.6f}}}'
 
-    yield entry(job_start_time=attempt.launch)
+    yield entry(job_start_time=attempt.launch, description=NOTICE)
     yield entry(tpu_init_start_time=attempt.launch)
     yield entry(tpu_init_end_time=attempt.initialised)
     if not attempt.script.steps:

@@ -98,7 +98,7 @@ class Bookkeeper:
                 return None
             corrections = (*state.corrections, correction)
             booked = self._book(replace(state, corrections=corrections))
-            return booked and pipeline.conclude(booked, corrections)
+            return pipeline.conclude(booked, corrections) if booked else None
 
     def read(self, imports: Sequence[Import]) -> tuple[list[Reading], list[str]]:
         """The records of every file in force, and what is damaged."""

@@ -24,7 +24,7 @@ from trainledger.workspace.layout import Layout
 from trainledger.workspace.manifests import StoredSource
 from trainledger.workspace.originals import DamagedOriginal, held, open_original
 
-_FOUND = ("format", "lines", "recognised", "rejected", "zone", "job_id", "inferred")
+_FOUND = ("format", "lines", "recognised", "rejected", "zone", "job_id", "inferred", "synthetic")
 _WORTH_PACKING_ROWS = 500
 _TORN = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, pl.exceptions.PolarsError)
 
