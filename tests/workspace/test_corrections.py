@@ -194,3 +194,16 @@ def test_a_chain_can_be_split_and_not_merged(workspace, chained):
 
 def test_the_ids_of_a_chain_are_those_that_format_1_gave(workspace, chained):
     assert workspace.analysis().run().id == "r-d104ae2d45df"
+
+
+def test_an_offer_is_accepted_in_one_click(opened, workspace, tmp_path):
+    crash = AttemptScript(steps=130, cause="out_of_memory")
+    write_run(tmp_path / "a", crash, AttemptScript(steps=40, resume_from=50))
+    for log in tmp_path.glob("a/slurm-*"):
+        log.write_text(re.sub(r".*(/checkpoints/|sav).*\n", "", log.read_text()))
+    workspace.import_paths(sorted(tmp_path.glob("a/slurm-*")))
+    (offered,) = [run for run in workspace.analysis().runs if run.offers]
+    page = opened("run", run=offered.id)
+    next(one for one in page.button if one.label == "Merge the runs").click().run()
+    assert not page.exception
+    assert [len(run.attempts) for run in workspace.analysis().runs] == [2]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from statistics import median
 from typing import Any
 
 import polars as pl
@@ -83,10 +84,10 @@ def _repeats(run: Run) -> set[int]:
 
 
 def never_started(run: Run) -> bool:
-    """It logged no step, and no launch lasted. Its failures say nothing of running time."""
+    """It logged no step, and most launches soon died. It says nothing of running time."""
     lasted_s = ((one.end or 0.0) - (one.launch or 0.0) for one in run.attempts)
     stepless = run.from_logs and all(one.last_step is None for one in run.attempts)
-    return stepless and max(lasted_s) < _LOOP_RUNS_S
+    return stepless and median(lasted_s) < _LOOP_RUNS_S
 
 
 def unmeasured(run: Run) -> set[int]:
