@@ -194,15 +194,16 @@ class Trust:
 
 @dataclass(frozen=True, kw_only=True)
 class Correction:
-    """Something a person says about a run, anchored to a cluster, a job and a time.
+    """Something a person says about a run, anchored to an attempt.
 
-    `time` is an instant inside the attempt that is meant; `job_id` narrows it where jobs overlap.
+    `time` is that attempt's last work as it was read then, so that `start` and `end` can move
+    with it. It is None for a run without dates.
 
     - `cause`: sets `category`, `cause`, `node` ("" for none) or `planned` of its incident.
     - `note`: adds `text` to it.
     - `pause`: the gap after that attempt, or its part from `start` to `end`, leaves the wall.
     - `split`: that attempt opens a new run.
-    - `merge`: its run and the run of the attempt at `other_time` and `other_job_id` are one.
+    - `merge`: its run and the run of `other_attempt` are one.
     - `chain`: the jobs `job_ids`, which have no logs, are a run called `text` that saved
       every `checkpoint_interval_s`.
     """
@@ -213,7 +214,7 @@ class Correction:
     created: float
     cluster: str | None
     job_id: str | None
-    time: float
+    time: float | None
     attempt: str | None = None
     """An anchor of the attempt that is meant."""
     other_attempt: str | None = None

@@ -74,8 +74,8 @@ def _with_offers(runs: Sequence[Run], chains: Sequence[Chain], linked: Linked) -
     offered = []
     for run, chain in zip(runs, chains, strict=True):
         join = linked.offers.get(chain[0])
-        if join and join.earlier in place:
-            other, at = place[join.earlier]
+        other, at = place.get(join.earlier if join else -1, (None, 0))
+        if join and other and (run.steps.height or other.steps.height):
             offer = Offer(
                 attempt=0,
                 other_run_id=other.id,

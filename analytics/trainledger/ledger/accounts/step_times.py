@@ -16,6 +16,8 @@ from trainledger.notices import notice
 from trainledger.records import Clock, Ending, Event
 
 _NEIGHBOURS = 4
+_SQUEEZE = 0.05
+"""Stamps that leave steps this share less than they report are not in order with them."""
 _STRETCH = 1.1
 """Reported durations are stretched up to this much to meet a stamp; more is a gap of its own."""
 
@@ -63,6 +65,23 @@ def placed_times(draft: Draft) -> Floats | None:
     spans, unmeasured = _with_pauses(draft, spans)
     stamps = [stamp for stamp in _stamps(draft) if stamp.records + 1 not in resumed]
     stamps = sorted([*stamps, *resumed.values()], key=lambda stamp: stamp[:2])
+    # Ranks whose output is buffered print their stamps far from the steps of the same time.
+    last = max(stamps, key=lambda stamp: stamp.time, default=None)
+    outer = [stamp for stamp in stamps if not stamp.records and stamp.tight]
+    outer = outer or [stamp for stamp in stamps if not stamp.records][:1]
+    outer += [last._replace(records=spans.size, tight=False)] if last and last.records else []
+    times = _between(draft, spans.copy(), unmeasured, stamps)
+    squeezed_s = (spans - np.diff(times)).clip(0)[2:].sum()
+    if squeezed_s > max(_SQUEEZE * spans.sum(), 30):
+        loosely = _between(draft, spans.copy(), unmeasured, outer)
+        if (spans - np.diff(loosely)).clip(0)[2:].sum() < squeezed_s / 2:
+            return loosely
+    return times
+
+
+def _between(draft: Draft, spans: Floats, unmeasured: np.ndarray, stamps: list[_Stamp]) -> Floats:
+    """Fits `spans` between the stamps around them."""
+    assert draft.launch
     opening = [stamp for stamp in stamps if not stamp.records]
     later = [stamp for stamp in stamps if stamp.records]
     if (ended := _end(draft)) is not None:

@@ -63,6 +63,7 @@ class Timeline:
     """Per step, with warm-up and stalls still in it."""
     warmup: np.ndarray = field(init=False)
     last_work: Moment = field(init=False)
+    _usual_s: dict[str, float] = field(default_factory=dict)
 
     def line(self, record: int) -> Evidence:
         source, line = self.records["source"][record], self.records["line"][record]
@@ -212,7 +213,7 @@ class Timeline:
                 sharing[self._record_of(pause)].append(pause)
         each, held = self.work / self.counts, np.zeros(self.work.size + 1, dtype=np.int64)
         held[list(sharing)] = [len(pauses) for pauses in sharing.values()]
-        for record, pauses in sharing.items():
+        for record, pauses in sorted(sharing.items(), key=lambda pair: len(pair[1])):
             if record == self.work.size:
                 continue
             pace_s, fewest = pace_around(each, held[:-1], record)
@@ -222,8 +223,28 @@ class Timeline:
             elif fewest:
                 pauses = sorted(pauses, key=lambda one: one.account != "checkpoint")[:-fewest]
             overrun = self.work[record] - self.counts[record] * pace_s
-            for pause in pauses:
-                self._carve_pause(record, overrun / len(pauses), pause)
+            for pause, seconds in zip(pauses, self._shares(pauses, overrun), strict=True):
+                self._carve_pause(record, seconds, pause)
+
+    def _shares(self, pauses: Sequence[Pause], overrun: float) -> list[float]:
+        """A save beside other work takes as long as saves usually do; the work takes the rest."""
+        saves = [pause.account == "checkpoint" for pause in pauses]
+        if all(saves) or not any(saves):
+            return [overrun / len(pauses)] * len(pauses)
+        if not self._usual_s:
+            self._usual_s = {
+                name: self._usual_length(name) for name in ("checkpoint", "evaluation")
+            }
+        save_s = self._usual_s["checkpoint"] * sum(saves)
+        if np.isnan(save_s):
+            save_s = np.nan_to_num(overrun - self._usual_s["evaluation"] * saves.count(False))
+        save_s = min(max(save_s, 0.0), overrun)
+        work_s = (overrun - save_s) / saves.count(False)
+        return [save_s / sum(saves) if is_save else work_s for is_save in saves]
+
+    def _usual_length(self, account: str) -> float:
+        blocks = (*self.timed, *self.untimed)
+        return median(np.array([one.end - one.start for one in blocks if one.account == account]))
 
     def _carve_warmup(self) -> None:
         self.warmup = np.zeros(self.counts.size, dtype=bool)
@@ -259,10 +280,8 @@ class Timeline:
             return pause.end
         if pause.duration_s is not None:
             return start + pause.duration_s
-        blocks = (*self.timed, *self.untimed)
-        alike = [block.end - block.start for block in blocks if block.account == pause.account]
-        if alike:
-            return min(start + median(np.array(alike)), limit)
+        if np.isfinite(usual_s := self._usual_length(pause.account)):
+            return min(start + usual_s, limit)
         clean = self.draft.ending in (Ending.COMPLETED, Ending.CLEAN_EXIT)
         return limit if clean and not pause.background else start
 

@@ -116,8 +116,12 @@ class Draft:
     def only_loads_weights(self) -> bool:
         """An inference, evaluation or conversion job. Its batches may look like steps."""
         said = (mark for mark in self.marks.get(Event.SETTING, ()) if mark.name == Setting.PURPOSE)
-        trains = self.saves or not self.steps.blank("loss").all()
-        return not trains and any(mark.after is None or not self.steps.size for mark in said)
+        if self.saves or not self.steps.blank("loss").all():
+            return False
+        if self.steps.size or Event.TRAIN_START in self.marks:
+            return any(mark.after is None for mark in said) and Event.TRAIN_START not in self.marks
+        saves_nowhere = Setting.CHECKPOINT_DIR not in self.settings
+        return any(said) or (saves_nowhere and Setting.LOAD_DIR in self.settings)
 
     @property
     def is_training(self) -> bool:

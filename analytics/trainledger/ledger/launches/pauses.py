@@ -87,6 +87,8 @@ def _pauses_of(piece: Piece, elapsed: bool) -> list[Pause]:
             if mark.kind == Event.END:  # an evaluation after training is one of its own
                 latest = {key: pause for key, pause in latest.items() if not pause.finished}
             continue
+        if mark.kind in _OPENS:
+            saves.interrupt(mark, time)
         pause = latest.get((account, mark.name))
         if mark.kind in _OPENS:
             is_new = pause is None or pause.after != mark.after or _is_over(pause, time)
@@ -164,6 +166,13 @@ class _Saves:
             for save in self.saves[-2:]:
                 if not save.finished:  # a trainer that completes has waited for its last save
                     _close(save, mark, time)
+
+    def interrupt(self, mark: Mark, time: float | None) -> None:
+        """A save whose end is never logged has stopped blocking once other work begins."""
+        save = self.saves[-1] if self.saves and not self.ends_are_logged else None
+        if save and save.after == mark.after and save.end is None and not save.background:
+            if save.start is not None and time is not None and time >= save.start:
+                _close(save, mark, time)
 
     def result(self, last_step: int) -> list[Pause]:
         """Where no line ever closes a save, a blocking one finished if another step followed."""

@@ -89,10 +89,17 @@ class _Linker:
             if free and not unproven:
                 self.joins[index] = free[0].join
                 return free[0].run
-            likely += [one.join for one in found if not (one.obstacle and one.obstacle.certain)]
+            found = free if rule.strength is Strength.LIKELY else found
+            likely += [one.join for one in found if self._is_worth_offering(index, one)]
         if likely:
             self.offers[index] = likely[0]
         return None
+
+    def _is_worth_offering(self, index: int, candidate: _Candidate) -> bool:
+        if candidate.obstacle and candidate.obstacle.certain:
+            return False
+        completed = self.launches[candidate.run.chain[-1]].ending == Ending.COMPLETED
+        return not completed or self.launches[index].resumes is not None
 
     def _preference(self, index: int, earlier: int) -> tuple[bool, int]:
         """The launch that saved the step which this one resumes, else the latest."""

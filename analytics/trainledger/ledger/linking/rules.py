@@ -63,7 +63,7 @@ def _same(
         if not (ours and theirs and when(later, earlier)):
             return None
         resume = [later.resumes.line] if later.resumes else []
-        return Match(ours.value.partition("\n")[0], (theirs.line, ours.line, *resume))
+        return Match(ours.value.partition("\n")[0] or None, (theirs.line, ours.line, *resume))
 
     return Rule(name, strength, keys, keys, match)
 

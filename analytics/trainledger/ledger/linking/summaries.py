@@ -16,7 +16,7 @@ _LOSS_POINTS = 64
 
 
 class Stated(NamedTuple):
-    """A value, and the line that gives it."""
+    """A value, and the line that gives it. What follows a line break in it is never shown."""
 
     value: str
     line: Evidence
@@ -92,7 +92,7 @@ def summarise(draft: Draft) -> Summary:
     return Summary(
         cluster=draft.cluster,
         lane=draft.lane,
-        file=Stated(f"{lead.source.id} {lead.stream}", lead.opening),
+        file=Stated(f"\n{lead.source.id} {lead.stream}", lead.opening),
         folder=lead.source.folder,
         trainer=lead.source.format if steps.size else None,
         job_id=Stated(draft.job_id, row.evidence if row else lead.opening)

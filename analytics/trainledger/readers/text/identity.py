@@ -44,7 +44,7 @@ _ANY_KEY = "|".join(
 )
 _PAIR = re.compile(
     rf"""(?:--(?P<flag>{_ANY_KEY})['"]?,?[ =]|(?<![\w/-])(?P<key>{_ANY_KEY})['"]?"""
-    r"""(?: *[:=]| \.{3,})) *(?:PosixPath\()?['"]?(?P<value>[^\s'",()\[\]{}<>|]+)""",
+    r"""(?: *[:=]| \.{3,})) *(?:PosixPath\()?['"]?(?P<value>[^\s'",()\[\]{}<>|]+)(?P<code>[(\[])?""",
     re.IGNORECASE,
 )
 _COUNT = r"[0-9][0-9,]*(?:\.[0-9]+)? ?[KMB]?\b"
@@ -59,7 +59,7 @@ _SCRIPT = (
 _WORTH_READING = rf"(?i)(?:{_ANY_KEY})\b|param|in <module>|run-[0-9]{{8}}_"
 _MEASUREMENT = r"(?i)loss\W{1,4}[0-9]+\.[0-9]"
 _ABSENT = {"none", "null", "false", "true", "-1"}
-_PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.")
+_PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.|^[A-Z]+(?:_[A-Z]+)+$")
 _RANDOM_SEED = re.compile(r"[0-9]{6,}")
 _LONGEST_LINE = 20_000
 
@@ -79,6 +79,8 @@ def marks(numbers: Rows, texts: Sequence[str]) -> list[Mark]:
 
 def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
     text = texts[row][:_LONGEST_LINE]
+    if row and 'File "' in texts[row - 1] and 'File "' not in text:
+        return  # A traceback quotes source code.
     if "aram" in text and (size := re.search(_PARAMETERS, text)):
         yield Setting.PARAMETERS, (size[1] or size[2]).strip()
     if "saved locally" in text and (run := re.search(TRACKER_RUN, text)):
@@ -91,7 +93,7 @@ def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
             key, value, texts[row : row + 4]
         ):
             yield Setting.PURPOSE, "inference"
-        elif value.lower() in _ABSENT or _PLACEHOLDER.search(value):
+        elif value.lower() in _ABSENT or pair["code"] or _PLACEHOLDER.search(value):
             continue
         elif key in _SETTING_OF:
             yield _SETTING_OF[key], value
