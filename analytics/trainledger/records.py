@@ -221,6 +221,8 @@ SCHEMAS: dict[str, pl.Schema] = {
             "host": pl.String,  # the host that wrote the line or that it names, as spelt there
             "job_id": pl.String,
             "text": pl.String,
+            # On a traceback's last line: whether the exception ended its process.
+            "uncaught": pl.Boolean,
         }
     ),
     # One row per job record: each requeue, no job steps. `clock` holds for all its times.
@@ -362,7 +364,9 @@ class Source:
     location: str = ""
     """Its absolute path, however it was named. Uploads lie under a made-up root."""
     format: str | None
-    """None when the file was not understood; `warnings` then says why."""
+    """None when the file was not understood; `notices` then say why."""
+    beginning: str = ""
+    """The first lines, or bytes, of a file that no format fits."""
     lines: int = 0
     recognised: int = 0
     """Lines that gave a record."""

@@ -39,7 +39,7 @@ def booked(read):
 
     def book(lines, **options):
         reading = read(lines, **options)
-        assert reading.source.format, reading.source.warnings
+        assert reading.source.format, reading.source.notices
         [run] = pipeline.analyze([reading]).runs
         return SimpleNamespace(**run_document(run, {reading.source.id: reading.source}))
 

@@ -163,7 +163,7 @@ def test_a_saved_profile_is_used_by_the_command_line(cli, tmp_path, monkeypatch,
 def test_a_profile_is_not_marked_as_a_guess(read, at):
     profile = patterns.to_toml({"step": r"step (\d+)", "saved": r"model-(\d+)\.pt$"})
     reading = read(restarted(at), profile=profile)
-    assert (reading.source.inferred, reading.source.warnings) == (False, ())
+    assert (reading.source.inferred, reading.source.notices) == (False, ())
     assert reading["events"].filter(kind="save_end")["step"][0] == 20
 
 

@@ -7,6 +7,7 @@ import pytest
 from trainledger import readers
 from trainledger.readers import decoding, finder
 from trainledger.readers.text import paths, scanner
+from trainledger.views import notices
 
 
 def megatron(step, stamp="", loss="2.500000E+00"):
@@ -146,7 +147,7 @@ def test_spellings_of_a_stamp(spelling, read, at):
 
 def test_day_or_month_first(read, at):
     lines = [megatron(n, at(1800 * n, "%d/%m/%Y %H:%M:%S")) for n in range(1, 40)]
-    assert "--date-order" in read(lines[:5]).source.warnings[0]
+    assert "--date-order" in notices.about_file(read(lines[:5]).source)[0]
     assert read(lines[:5], date_order="dmy")["steps"]["time"][0] == 1772440200
     assert read(lines)["steps"]["time"][0] == 1772440200  # Midnight settles it.
 
@@ -252,7 +253,7 @@ def test_hugging_face_resumes(booked, read, at):
 def test_loss_dicts_alone_say_what_is_missing(read):
     reading = read(["{'loss': 0.5, 'epoch': 0.01}", "{'loss': 0.4, 'epoch': 0.02}"])
     assert reading["steps"].is_empty()
-    assert "progress bar" in " ".join(reading.source.warnings)
+    assert "progress bar" in " ".join(notices.about_file(reading.source))
 
 
 @pytest.mark.parametrize(

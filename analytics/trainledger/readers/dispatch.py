@@ -16,6 +16,7 @@ from typing import TypeVar
 import polars as pl
 
 from trainledger.errors import InputError
+from trainledger.notices import Notice, notice, refusal
 from trainledger.readers import archives, decoding
 from trainledger.readers.archives import Member
 from trainledger.readers.base import Format, Input, Parsed
@@ -38,7 +39,7 @@ def read_paths(
 ) -> list[Reading]:
     """A reading of every file under `paths`, in a fixed order.
 
-    A file that is refused or not understood has `format=None` and a warning. Only a missing path
+    A file that is refused or not understood has `format=None` and a notice. Only a missing path
     or a bad option raises. `progress` is told the number of files done, and of all.
     """
     check_options(options)
@@ -92,19 +93,17 @@ def read_member(
     try:
         file = open_input(member, options, notes)
         source = replace(source, synthetic=SYNTHETIC_NOTICE in file.sample)
-        parsed = _parse(file, format)
+        if (parsed := _parse(file, format)) is not None:
+            return _reading(source, parsed, notes, first_line)
+        reason, beginning = _not_understood(file)
+        source = replace(source, beginning=beginning)
     except InputError as error:
-        notes.append(str(error))
+        reason = refusal(error)
     except OSError as error:
-        notes.append(f"it cannot be read ({error.strerror or error}).")
+        reason = notice("file_unreadable", text=str(error.strerror or error))
     except _BUGS as error:
-        notes.append(
-            f"reading it failed with {type(error).__name__}: {str(error)[:200]}. This is a bug "
-            "in Trainledger; please report it with a few lines of the file."
-        )
-    else:
-        return _reading(source, parsed, notes, first_line)
-    return Reading(replace(source, warnings=_naming(member.path, notes)))
+        reason = notice("reader_failed", text=f"{type(error).__name__}: {str(error)[:200]}")
+    return Reading(replace(source, notices=_notices(source, notes, [reason])))
 
 
 def detect(member: Member, options: ReadOptions = _DEFAULTS) -> Format | None:
@@ -204,7 +203,7 @@ def _candidates(file: Input) -> Iterator[Format]:
             ranked.append((score, True, best))
 
 
-def _parse(file: Input, name: str | None) -> Parsed:
+def _parse(file: Input, name: str | None) -> Parsed | None:
     named = format_named(name) if name else None
     for candidate in [named] if named else _candidates(file):
         if (parsed := candidate.read(file)) is not None:
@@ -212,23 +211,22 @@ def _parse(file: Input, name: str | None) -> Parsed:
             if not candidate.name.startswith("text"):  # Text is cut while it is read.
                 tables = with_launches(tables)
             return replace(parsed, tables=tables, format=parsed.format or candidate.name)
-    raise InputError(_not_understood(file))
+    return None
 
 
 def _in_schema(name: str, frame: pl.DataFrame) -> pl.DataFrame:
     return frame if frame.schema == SCHEMAS[name] else table(name, frame)
 
 
-def _not_understood(file: Input) -> str:
+def _not_understood(file: Input) -> tuple[Notice, str]:
+    """Why no format took the file, and how it begins."""
     loading.peek_all(file)  # Raises if it was passed over for being past a limit.
-    known = f"Formats that are read: {'; '.join(one.title for one in formats())}."
     if decoding.spelling(file.head).binary:
-        return f"it is a binary file of an unknown kind, starting {file.head[:8].hex(' ')}. {known}"
+        return notice("binary_file"), file.head[:8].hex(" ")
     if not file.sample.strip():
-        return "the file is empty. Check that the export or copy finished."
+        return notice("empty_file"), ""
     lines = [line for line in file.sample.strip().split("\n", 20) if line.strip()][:3]
-    shown = "".join(f"    {re.sub(r'[^ -~¡-퟿]', ' ', line[:160])}\n" for line in lines)
-    return f"no steps, jobs or faults were found in it. It begins:\n{shown}{known}"
+    return notice("no_log"), "\n".join(re.sub(r"[^ -~¡-퟿]", " ", line[:160]) for line in lines)
 
 
 def _reading(source: Source, parsed: Parsed, notes: list[str], first_line: int) -> Reading:
@@ -247,15 +245,12 @@ def _reading(source: Source, parsed: Parsed, notes: list[str], first_line: int) 
         zone=parsed.zone,
         job_id=parsed.job_id,
         inferred=parsed.inferred,
-        warnings=_naming(source.path, [*notes, *parsed.warnings]),
-        notices=tuple(replace(one, source_id=source.id) for one in dict.fromkeys(parsed.notices)),
+        notices=_notices(source, notes, parsed.notices),
     )
     return Reading(described, tables)
 
 
-def _naming(path: str, sentences: list[str]) -> tuple[str, ...]:
-    """Each sentence once, with the file's path in front unless it names the file already."""
-    if not sentences:
-        return ()
-    named = re.compile(rf"(?<![\w.]){re.escape(path)}[:,]|^{re.escape(path)} ")
-    return tuple(dict.fromkeys(one if named.search(one) else f"{path}: {one}" for one in sentences))
+def _notices(source: Source, notes: list[str], found: Iterable[Notice]) -> tuple[Notice, ...]:
+    """Each once. `notes` describe damage that was met while the file was unpacked."""
+    damage = (notice("stored_sentence", text=one.removeprefix(f"{source.path}: ")) for one in notes)
+    return tuple(replace(one, source_id=source.id) for one in dict.fromkeys([*damage, *found]))

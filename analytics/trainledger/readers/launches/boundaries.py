@@ -12,6 +12,7 @@ from trainledger.readers.text.grammar import Hint, Mark
 from trainledger.records import Event
 from trainledger.units import DAY
 
+_LONGEST_JOB_S = 30 * DAY
 _EITHER_LAUNCH = (Event.ALIVE, Event.WRAPPER_START, Event.SETTING, Event.LAUNCH)
 
 
@@ -96,13 +97,18 @@ def with_one_script_line(
     `places` count the launch's own steps.
     """
     lead = None
-    then = next((m.time for m in marks if m.timed and m.kind != Event.WRAPPER_START), None)
-    then = first_step_time if then is None else then
+    stamps = (
+        (mark.time, _LONGEST_JOB_S if place or mark.kind == Event.END else DAY)
+        for mark, place in zip(marks, places, strict=True)
+        if mark.timed and mark.kind != Event.WRAPPER_START
+        if not place or isnan(first_step_time)
+    )
+    then, within_s = next(stamps, (first_step_time, DAY))
     for mark, place in zip(marks, places, strict=True):
         if place or (mark.timed and mark.kind != Event.WRAPPER_START):
             break
         starts = mark.kind == Event.WRAPPER_START and not stamp_origin.closes(mark.value or "")
-        if starts and not abs(then - mark.time) >= DAY:
+        if starts and not (then - mark.time >= within_s or mark.time - then >= DAY):
             lead = mark
             break
     return [mark for mark in marks if mark.kind != Event.WRAPPER_START or mark is lead]

@@ -5,20 +5,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from trainledger.notices import notice
 from trainledger.readers.base import Input, Parsed
 from trainledger.readers.text import choosing, launchers, paths
 from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.reading import read_log
 from trainledger.records import Event
-
-_GUESSED = (
-    "no reader knows this trainer, so its step, loss, save and resume lines were guessed. "
-    "Check the guess on the Runs page, or give --profile."
-)
-_NO_BAR = (
-    "Hugging Face's loss lines have no step or time. Give the error stream too, which has the "
-    "progress bar, or trainer_state.json."
-)
 
 
 def read(file: Input) -> Parsed | None:
@@ -42,9 +34,10 @@ def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:
 def judged(parsed: Parsed, grammar: Grammar, sample: str) -> Parsed | None:
     """`parsed` with what the user should know of it; None if it is no job's output after all."""
     if "steps" in parsed.tables:
-        return replace(parsed, warnings=(*[_GUESSED] * grammar.inferred, *parsed.warnings))
+        guessed = [notice("patterns_guessed")] * grammar.inferred
+        return replace(parsed, notices=(*guessed, *parsed.notices))
     if grammar.name == "huggingface":
-        return replace(parsed, warnings=(_NO_BAR, *parsed.warnings))
+        return replace(parsed, notices=(notice("progress_bar_absent"), *parsed.notices))
     if grammar.steps and not grammar.inferred:
         return parsed
     events = parsed.tables.get("events")

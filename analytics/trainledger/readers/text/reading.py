@@ -13,10 +13,9 @@ from trainledger.readers.base import Parsed
 from trainledger.readers.launches import counter
 from trainledger.readers.launches.cutter import Launch, cut
 from trainledger.readers.launches.log import START_UP, Log, Steps, is_announcement
-from trainledger.readers.text import clocks, elapsed, jobs, launchers
+from trainledger.readers.text import clocks, elapsed, jobs, launchers, tracebacks
 from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting
-from trainledger.readers.text.job_reports import Report
 from trainledger.readers.text.jobs import Reported
 from trainledger.readers.text.scanner import Scan, scan
 from trainledger.readers.text.surroundings import Surroundings
@@ -30,10 +29,11 @@ def read_log(
     chunks: Chunks, grammar: Grammar, date_order: DateOrder | None, *, job_known: bool = False
 ) -> Parsed:
     """`job_known` says that the file's path names its job."""
-    found, reports = _scanned(chunks, grammar, grammar.date_order or date_order)
+    found, around = _scanned(chunks, grammar, grammar.date_order or date_order)
     notices = [notice("last_line_cut")] * found.cut_short
     marks = epochs.in_steps(found.marks, found.steps)
     signals = pl.concat(found.signals) if found.signals else pl.DataFrame()
+    signals, reports = tracebacks.with_outcomes(signals, around.raised), around.reports
     steps = launchers.with_kill_times(marks, found.steps)
     if job_known:
         marks = launchers.without_lone_echo(marks)
@@ -81,23 +81,23 @@ def read_log(
 
 def _scanned(
     chunks: Chunks, grammar: Grammar, order: DateOrder | None
-) -> tuple[Scan, list[Report]]:
+) -> tuple[Scan, Surroundings]:
     """Scans again if the file turns out to spell its dates in another order."""
 
-    def scan_with(stamps: Stamps) -> tuple[Scan, list[Report]]:
+    def scan_with(stamps: Stamps) -> tuple[Scan, Surroundings]:
         around = Surroundings(grammar)
         found = scan(chunks(), grammar, stamps, around.read)
         around.finish(found)
-        return found, around.reports
+        return found, around
 
     stamps = Stamps(order)
-    found, reports = scan_with(stamps)
+    found, around = scan_with(stamps)
     told = found.steps.height or any(m.kind == Event.END or is_announcement(m) for m in found.marks)
     if not (stamps.open_date and told):
-        return found, reports
+        return found, around
     if (evident := stamps.evident_order()) is None:
         raise ambiguous(stamps.open_date)
-    return (found, reports) if evident == (order or "mdy") else scan_with(Stamps(evident))
+    return (found, around) if evident == (order or "mdy") else scan_with(Stamps(evident))
 
 
 def _cut(

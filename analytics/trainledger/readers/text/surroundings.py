@@ -40,6 +40,7 @@ class Surroundings:
         self._seen = 0
         self._repeats: list[Mark] = []
         self.reports: list[Report] = []
+        self.raised: list[tracebacks.Raised] = []
 
     def read(self, lines: Lines, found: Scan) -> None:
         """Looks at the marks that the scan has just found in `lines`."""
@@ -98,7 +99,8 @@ class Surroundings:
     def _interpret(self, passage: _Passage) -> None:
         mark, below = passage.mark, passage.below[:_BELOW_BYTES]
         if mark.name != job_reports.HEADING:
-            tracebacks.classify(mark, passage.above, below)
+            if raised := tracebacks.classify(mark, passage.above, below):
+                self.raised.append(raised)
             return
         mark.name = None
         if report := job_reports.read(mark.line, below.decode(errors="replace")):

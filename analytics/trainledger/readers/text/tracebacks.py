@@ -1,9 +1,12 @@
 """Tells a traceback that ended its process from one that was only printed."""
 
 import re
+from dataclasses import dataclass
+
+import polars as pl
 
 from trainledger.readers.text.grammar import Mark
-from trainledger.records import Ending, Event
+from trainledger.records import Ending, Event, table
 
 LITERAL = "Traceback (most recent call last)"
 
@@ -22,29 +25,64 @@ _OUTERMOST = (b"<module>", b"main", b"_run_module_as_main")
 _LIBRARY = re.compile(rb"-packages/(?!.*(?:__main__|launch\w*|run|cli|train\w*)\.py)")
 _EXCEPTION = re.compile(
     rb"(?:^|[:)\]] |[:m\]])(?P<name>[A-Za-z_][\w.]*(?:Error|Exception|Interrupt|Exit)\w*)"
-    rb"(?P<message>[:(][^\n]{0,200}|\s*$)",
+    rb"(?P<message>[:(][^\n]{0,500}|[ \t]*$)"
+    # Any other class, where its line ends the indented frames.
+    rb"|^(?P<rank>(?:\[rank\d+\]: )?)  +\S[^\n]*\n(?P=rank)"
+    rb"(?P<other>(?:[a-z_][\w.]*\.\w+|(?:[A-Z][a-z]+){2,})(?:: [^\n]{0,500})?)$",
     re.MULTILINE,
 )
-_FIRST_FRAME_BYTES = 3000
+_CHAINED = re.compile(rb"During handling of the above|was the direct cause of the following")
+_FIRST_FRAME_BYTES, _CHAIN_BYTES = 3000, 200
 
 
-def classify(mark: Mark, above: bytes, below: bytes) -> None:
+@dataclass(frozen=True)
+class Raised:
+    """The line of a traceback that names its exception."""
+
+    line: int
+    text: str
+    uncaught: bool
+
+
+def classify(mark: Mark, above: bytes, below: bytes) -> Raised | None:
     """Completes the `END` that a traceback's first line gave, from the text around that line.
 
     `above` is the two lines before it and its own prefix. An uncaught exception's name becomes
     the mark's `value`. A traceback that cannot end a process becomes a sign of life.
     """
+    found = _EXCEPTION.search(below, below.find(b"\n") + 1)
+    chained = found and _CHAINED.search(below, found.end(), found.end() + _CHAIN_BYTES)
+    text = (found["other"] or found["name"] + found["message"]) if found else b"Exception"
     mark.value = None
     if _HARMLESS.search(above):
         mark.kind, mark.name, mark.hint = Event.ALIVE, None, None
-        return
-    if _IN_A_WORKER.search(above) or not (_HYDRA in above or _is_outermost(below)):
-        return
-    raised = _EXCEPTION.search(below, below.find(b"\n") + 1)
-    mark.value = raised["name"].decode() if raised else "Exception"
-    by_signal = raised is not None and b"got signal: 2" in raised["message"]
-    if by_signal or mark.value == "KeyboardInterrupt":
-        mark.name = Ending.CANCELLED
+    elif not (chained or _IN_A_WORKER.search(above)) and (_HYDRA in above or _is_outermost(below)):
+        mark.value = text.partition(b":")[0].strip().decode(errors="replace")
+        if mark.value == "KeyboardInterrupt" or text.endswith(b"got signal: 2"):
+            mark.name = Ending.CANCELLED
+    if found is None:
+        return None
+    line = mark.line + below.count(b"\n", 0, found.end())
+    return Raised(line, text.decode(errors="replace"), uncaught=mark.value is not None)
+
+
+def with_outcomes(signals: pl.DataFrame, raised: list[Raised]) -> pl.DataFrame:
+    """Fills in `uncaught`, and adds a row for each uncaught exception without a signature."""
+    if not raised:
+        return signals
+    # Where ranks interleave, several tracebacks lead to the same line.
+    by_line = {one.line: one for one in sorted(raised, key=lambda one: one.uncaught)}
+    signals = table("signals", signals)
+    known = set(signals["line"])
+    others = [
+        {"line": line, "signature": "python-other-error", "text": one.text}
+        for line, one in by_line.items()
+        if one.uncaught and line not in known
+    ]
+    if others:
+        signals = pl.concat([signals, table("signals", others)]).sort("line", maintain_order=True)
+    outcomes = [by_line[line].uncaught if line in by_line else None for line in signals["line"]]
+    return signals.with_columns(pl.Series("uncaught", outcomes, pl.Boolean))
 
 
 def _is_outermost(below: bytes) -> bool:

@@ -1,5 +1,23 @@
-"""The wording of notices about how a log divides into launches."""
+"""The wording of notices about which reader took a file, or why none did."""
 
-from trainledger.views.notices.wording import Wording
+from trainledger.views.notices.wording import IN_FILE_OPTIONS, Wording
 
-WORDINGS: dict[str, Wording] = {}
+WORDINGS: dict[str, Wording] = {
+    "no_log": Wording("no steps, jobs or faults were found, so it is left out."),
+    "binary_file": Wording("it is a binary file of an unknown kind, so it is left out."),
+    "empty_file": Wording("the file is empty.", "Check that the export or copy finished."),
+    "file_unreadable": Wording("it cannot be read ({text})."),
+    "reader_failed": Wording(
+        "reading it failed with {text}.",
+        "This is a bug in Trainledger; please report it with a few lines of the file.",
+    ),
+    "patterns_guessed": Wording(
+        "no reader knows this trainer, so its step, loss, save and resume lines were guessed.",
+        "Check the guess on the Runs page, or give --profile.",
+        f"Check the guess {IN_FILE_OPTIONS}.",
+    ),
+    "progress_bar_absent": Wording(
+        "Hugging Face's loss lines have no step or time.",
+        "Give the error stream too, which has the progress bar, or trainer_state.json.",
+    ),
+}
