@@ -1,4 +1,5 @@
 import ast
+import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -91,6 +92,40 @@ def files(*found):
 def test_files_with_the_same_notice_share_a_sentence():
     [said] = notices.of_files(files(*[notice("last_line_cut")] * 104))
     assert said.startswith("0.csv and 103 other files: its last line is cut short")
+
+
+@pytest.fixture
+def no_logs(tmp_path):
+    (folder := tmp_path / "mixed").mkdir()
+    for number in range(30):
+        (folder / f"note{number:02}.txt").write_text(f"Buy milk, bottle {number}\n")
+    (folder / "empty.err").touch()
+    (folder / "model.bin").write_bytes(bytes(range(256)) * 9)
+    return folder
+
+
+@pytest.mark.parametrize("command", ["analyze", "import"])
+def test_files_that_are_no_logs_get_one_line(cli, no_logs, command):
+    (no_logs / "faults.csv").write_text(TABLE)
+    line = (
+        f"32 files in {no_logs} show no steps, jobs or faults, and are left out (30 text, 1 empty, "
+        "1 binary): empty.err, model.bin, note00.txt, note01.txt, note02.txt and 27 more."
+    )
+    status, out, err = cli(command, no_logs)
+    assert status == 0 and "Formats that are read" not in out + err
+    listed = json.loads(cli(command, no_logs, "--json")[1])["warnings"]
+    for said in (err.replace("warning: ", "").splitlines(), listed):
+        assert [one for one in said if "faults.csv" not in one] == [line]
+
+
+@pytest.mark.parametrize("command", ["analyze", "import"])
+def test_the_formats_are_listed_once_where_nothing_was_understood(cli, no_logs, command):
+    for _ in range(2):  # The second import finds the first one's readings in the cache.
+        status, _, err = cli(command, no_logs)
+        assert status == 2 and "32 files in" in err
+        assert err.count("Formats that are read") == 1 and "Slurm sacct" in err
+        assert "note00.txt begins:\n    Buy milk, bottle 0\n" in err
+        assert err.count(" begins:") == 3
 
 
 def test_a_brief_list_says_a_common_kind_once_and_a_full_list_each():

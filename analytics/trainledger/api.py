@@ -13,7 +13,7 @@ from trainledger.books import Analysis
 from trainledger.cli.inputs import read_options
 from trainledger.cli.output import to_json
 from trainledger.errors import InputError
-from trainledger.views import notices
+from trainledger.views import notices, unread
 from trainledger.views.documents import analysis_document
 from trainledger.workspace import Workspace, tables
 
@@ -102,7 +102,7 @@ def analyze(
     if not paths:
         raise InputError("Give at least one file, archive or folder.")
     options = read_options(timezone, date_order, cluster, host, profile)
-    with notices.explained_refusals():
+    with unread.explained():
         return Books(pipeline.analyze_paths([Path(path).expanduser() for path in paths], options))
 
 

@@ -419,7 +419,6 @@ class Run:
     links: tuple[Link, ...] = ()
     """For each attempt but the first, unless the attempt that it joined was split off."""
     offers: tuple[Offer, ...] = ()
-    warnings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
 
     @property
@@ -476,7 +475,6 @@ class Analysis:
     """Corrections whose attempt is no longer in the logs."""
     refused: Mapping[str, Notice] = field(default_factory=dict)
     """By id, why a correction whose attempt is there cannot be applied."""
-    warnings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     """Those of every file and every run, and any about the whole."""
 

@@ -57,11 +57,6 @@ def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Book
     ):
         found = _runs(logs, inherited)
     explained = diagnosis.explain(logs, found.runs)
-    warnings = [
-        *(warning for source in sources for warning in source.warnings),
-        *logs.warnings,
-        *(warning for run in explained.runs for warning in run.warnings),
-    ]
     rest = Analysis(
         sources=sources,
         runs=(),
@@ -70,7 +65,6 @@ def book(readings: Iterable[Reading], corrections: Sequence[Correction]) -> Book
         servers=_canonical(logs.servers),
         telemetry=_canonical(logs.telemetry),
         refused=found.refused,
-        warnings=tuple(dict.fromkeys(warnings)),
         notices=(
             *(notice for source in sources for notice in source.notices),
             *logs.notices,

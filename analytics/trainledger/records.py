@@ -381,8 +381,6 @@ class Source:
     """Its patterns or columns were guessed."""
     synthetic: bool = False
     """It begins with `SYNTHETIC_NOTICE`."""
-    warnings: tuple[str, ...] = ()
-    """Whole sentences, each naming the file."""
     notices: tuple[Notice, ...] = ()
 
     @property

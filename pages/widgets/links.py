@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 import streamlit as st
-from trainledger.views.links import link_sentence, offer_sentence
 
 from pages.widgets import context
-from pages.widgets.corrections import accept_offer, attempt_label
+from pages.widgets.corrections import accept_offer
 from pages.widgets.evidence import show_lines
 from pages.widgets.tables import table
 from pages.widgets.text import plain
 from trainledger.books import Evidence, Run
+from trainledger.views.corrections import attempt_label
 from trainledger.views.headline import period
+from trainledger.views.links import link_sentence, offer_sentence
 
 _MOST_OFFERS = 5
 _MOST_ROWS = 200

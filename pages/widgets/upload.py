@@ -17,8 +17,6 @@ from trainledger.workspace import Imported, recalling
 from trainledger.workspace.importing import Progress
 from trainledger.workspace.places import in_words
 
-_SHOWN = 5
-
 
 def drop_zone() -> None:
     """Imports files as soon as they have arrived, and says what was understood."""
@@ -84,7 +82,7 @@ def _run(work: Callable[[Progress], Imported]) -> None:
 
     try:
         imported = work(report)
-        refused = imports.refusals(imported, _SHOWN, on_page=True)
+        refused = imports.refusals(imported, on_page=True)
         sentence = " ".join([imports.sentence(imported), *_settings_used(imported)])
         st.session_state["_imported"] = (sentence, imported.understood, refused)
     except InputError as error:

@@ -18,9 +18,12 @@ def test_upload_follow_query_and_delete(page, url, tmp_path, cli):
     expect(page.get_by_role("button", name="Load the demo")).to_be_visible()
 
     (notes := tmp_path / "notes.txt").write_text("![i](i.png) <b>milk</b>\n")
+    page.locator("input[type=file]").first.set_input_files([notes])
+    expect(page.get_by_text("![i](i.png) <b>milk</b>").first).to_be_visible()
+    settle(page)
     page.locator("input[type=file]").first.set_input_files([logs / "slurm-4100.out", notes])
     expect(page.get_by_text("2 files: 1 added, 1 not understood.")).to_be_visible()
-    expect(page.get_by_text("![i](i.png) <b>milk</b>").first).to_be_visible()
+    expect(page.get_by_text("Formats that are read")).to_have_count(0)
     expect(page.locator(".ytick")).to_have_text(NAME)
 
     assert cli("import", logs)[0] == 0

@@ -82,12 +82,12 @@ def test_bad_files_are_named_and_the_others_still_load(tmp_path):
     for source, cause in (
         (empty, "empty"),
         (binary, "binary"),
-        (unknown, "hello there"),
+        (unknown, "no steps, jobs or faults"),
         (broken, "damaged"),
     ):
         assert source.format is None
         assert source.path in warnings_of(source)[0] and cause in warnings_of(source)[0]
-    assert "Slurm sacct" in warnings_of(unknown)[0]
+    assert unknown.beginning == "hello there"
 
 
 @pytest.mark.parametrize(

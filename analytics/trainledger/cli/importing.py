@@ -25,8 +25,8 @@ def once(
 def report(workspace: Workspace, imported: Imported, price: float | None, *, as_json: bool) -> None:
     """Prints the files, and the runs that they are part of."""
     if not imported.understood:
-        output.warn(imports.refusals(imported, _LISTED))
-        raise InputError("No file was understood, so nothing was stored.")
+        said = ["No file was understood, so nothing was stored.", *imports.refusals(imported)]
+        raise InputError("\n".join(said))
     analysis = workspace.analysis()
     runs = imports.runs_of(analysis, {file.source.id for file in imported.files})
     sources = {source.id: source for source in analysis.sources}
@@ -74,7 +74,7 @@ def warn_briefly(imported: Imported, others: Sequence[str] = ()) -> None:
     of_files = notices.of_files([f.source for f in imported.files if f.source.format], brief=True)
     warnings = list(dict.fromkeys([*others, *of_files]))
     sys.stdout.flush()
-    output.warn(imports.refusals(imported, _LISTED))
+    output.warn(imports.refusals(imported))
     output.warn(warnings[:_LISTED])
     if len(warnings) > _LISTED:
         output.warn([f"and {len(warnings) - _LISTED:,} more; `import --json` lists them all."])

@@ -13,7 +13,7 @@ from trainledger.books import Analysis
 from trainledger.cli.output import progress
 from trainledger.notices import notice
 from trainledger.records import ReadOptions
-from trainledger.views.notices import explained_refusals
+from trainledger.views import unread
 
 _WORTH_PROCESSES = 200
 """Fewer files are read sooner than processes start."""
@@ -53,7 +53,7 @@ def load(
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> Analysis:
-    with explained_refusals(), progress("Reading") as report, _pool_for(paths) as pool:
+    with unread.explained(), progress("Reading") as report, _pool_for(paths) as pool:
         return pipeline.analyze_paths(paths, options, executor=pool, progress=report)
 
 

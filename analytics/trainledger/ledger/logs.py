@@ -42,7 +42,6 @@ class Logs:
     """By source id, for a job's output: the clock of that job's scheduler and servers."""
     guessed_lines: pl.DataFrame
     """The signals and faults of system logs that state no zone or no year, as written."""
-    warnings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
 
 

@@ -44,7 +44,6 @@ class Parsed:
     zone: str | None = None
     job_id: str | None = None
     inferred: bool = False
-    warnings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
 
 

@@ -49,7 +49,7 @@ async def answer(request: Request, workspace: Workspace, path: str) -> Response:
     except ClientDisconnect:
         return _error(400, "The upload was cut short, so nothing was stored.")
     if not imported.understood:
-        return _error(400, " ".join([*imports.refusals(imported, 5), "Nothing was stored."]))
+        return _error(400, "\n".join([*imports.refusals(imported), "Nothing was stored."]))
     document = {
         "import_id": imported.id,
         "sources": [imports.file_document(file) for file in imported.files],

@@ -9,11 +9,10 @@ import polars as pl
 from trainledger.books import Analysis, Run
 from trainledger.records import Source
 from trainledger.units import counted
-from trainledger.views import notices
+from trainledger.views import notices, unread
 from trainledger.workspace import Imported
 from trainledger.workspace.intake import Taken
 
-_FORMAT_LIST = "Formats that are read:"
 _OUTCOMES = {
     "added": "added",
     "extended": "extended with new lines",
@@ -62,7 +61,7 @@ def attention_first(sources: Iterable[Source]) -> list[Source]:
         key=lambda one: (
             bool(one.format),
             not one.inferred,
-            not (one.warnings or one.notices or one.rejected),
+            not (one.notices or one.rejected),
         ),
     )
 
@@ -94,19 +93,13 @@ def warnings(imported: Imported) -> list[str]:
     return notices.of_files([file.source for file in imported.files])
 
 
-def refusals(imported: Imported, most: int, *, on_page: bool = False) -> list[str]:
-    """Why files were not understood. What several reasons end with is said once, at the end."""
-    refused = [file.source for file in imported.files if not file.source.format]
-    reasons = notices.of_files(refused, on_page=on_page, brief=True)
-    parts = [reason.partition(_FORMAT_LIST) for reason in reasons[:most]]
-    more = [f"And {len(reasons) - most:,} more."] if reasons[most:] else []
-    formats = {start + listed for _, start, listed in parts if start}
-    return [*(reason.rstrip() for reason, _, _ in parts), *more, *formats]
+def refusals(imported: Imported, *, on_page: bool = False) -> list[str]:
+    """Why files were not understood."""
+    return unread.explanation([file.source for file in imported.files], on_page=on_page)
 
 
 def _note(source: Source) -> str:
-    first = next(iter(notices.about_file(source, on_page=True)), "")
-    return first.partition("\n")[0].partition(_FORMAT_LIST)[0].removesuffix(" It begins:")[:200]
+    return next(iter(notices.about_file(source, on_page=True)), "")[:200]
 
 
 def overview(sources: Sequence[Source]) -> str:

@@ -1,21 +1,44 @@
-"""What helps a user whose files were all passed over."""
+"""Why files were not understood, and what helps when none was."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from trainledger import readers
+from trainledger.errors import InputError
+from trainledger.pipeline import NothingUnderstood
 from trainledger.records import Source
+from trainledger.views import notices
 
-_MOST_SHOWN = 3
+_MOST_REASONS = 10
+_MOST_BEGINNINGS = 3
 
 
-def details(sources: Sequence[Source]) -> list[str]:
-    """How a few of the files that no format fits begin, and then the formats, once."""
-    unread = [source for source in sources if source.beginning]
-    if not unread:
+def explanation(files: Sequence[Source], *, on_page: bool = False) -> list[str]:
+    """Paragraphs about those of `files` that were not understood."""
+    unread = [file for file in files if not file.format]
+    reasons = notices.of_files(unread, on_page=on_page, brief=True)
+    more = len(reasons) - _MOST_REASONS
+    rest = [f"There are {more:,} more such messages."] if more > 0 else []
+    return [*reasons[:_MOST_REASONS], *rest, *(_details(files) if unread == [*files] else ())]
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Adds the explanation to the error that no file was understood."""
+    try:
+        yield
+    except NothingUnderstood as error:
+        raise InputError("\n".join([str(error), *explanation(error.sources)])) from None
+
+
+def _details(files: Sequence[Source]) -> list[str]:
+    """How a few of the files that no format fits begin, and then the formats."""
+    unfit = [file for file in files if file.beginning]
+    if not unfit:
         return []
     shown = [
-        f"{source.path} begins:\n" + "\n".join(f"    {x}" for x in source.beginning.split("\n"))
-        for source in unread[:_MOST_SHOWN]
+        "\n    ".join([f"{file.path} begins:", *file.beginning.split("\n")])
+        for file in unfit[:_MOST_BEGINNINGS]
     ]
     titles = "; ".join(one.title for one in readers.formats())
     return [*shown, f"Formats that are read: {titles}."]

@@ -7,7 +7,6 @@ reading everything did.
 """
 
 import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -26,8 +25,6 @@ OVERLAP_BYTES = 256 << 10
 OVERLAP_STEPS = 20
 MOST_BYTES = 64 << 20
 """A longer end is not held in memory: the file is read again whole, in chunks."""
-
-_LINE_NUMBER = re.compile(r"(?<=\bline )\d+(,\d{3})*")
 
 
 @dataclass(frozen=True)
@@ -82,25 +79,18 @@ def _read(stored: StoredSource, head: bytes, end: bytes, first_line: int) -> Rea
     in_head = head.count(b"\n")
     skipped = first_line - 1 - in_head
 
-    def renumbered(match: re.Match[str]) -> str:
-        number = int(match[0].replace(",", ""))
-        return match[0] if number <= in_head else f"{number + skipped:,}"
-
     line = pl.col("line")
     moved = pl.when(line > in_head).then(line + skipped).otherwise(line)
-    warnings = tuple(_LINE_NUMBER.sub(renumbered, text) for text in found.source.warnings)
     tables = {name: frame.with_columns(moved) for name, frame in found.tables.items()}
     notices = tuple(
         replace(one, source_id=None, line=one.line and one.line + skipped * (one.line > in_head))
         for one in found.source.notices
     )
-    return Reading(replace(found.source, warnings=warnings, notices=notices), tables)
+    return Reading(replace(found.source, notices=notices), tables)
 
 
 def _grown(earlier: Source, old: Source, new: Source) -> Source:
     """`earlier`, with whatever the new bytes changed between two readings of its end."""
-    lasting = [one for one in earlier.warnings if one not in old.warnings or one in new.warnings]
-    added = [one for one in new.warnings if one not in old.warnings]
     return replace(
         earlier,
         lines=earlier.lines + new.lines - old.lines,
@@ -108,7 +98,6 @@ def _grown(earlier: Source, old: Source, new: Source) -> Source:
         rejected=earlier.rejected + new.rejected - old.rejected,
         zone=earlier.zone or new.zone,
         job_id=earlier.job_id or new.job_id,
-        warnings=tuple(dict.fromkeys([*lasting, *added])),
         notices=_grown_notices(earlier.notices, old.notices, new.notices),
     )
 

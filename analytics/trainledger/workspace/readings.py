@@ -105,7 +105,7 @@ class Records:
         source = entry.reading.source
         about = {
             "source": {field: getattr(source, field) for field in _FOUND},
-            "warnings": source.warnings,
+            "beginning": source.beginning,
             "notices": [(one.code, one.line, dict(one.facts)) for one in source.notices],
             "base": entry.base,
             "from_line": entry.from_line,
@@ -136,7 +136,7 @@ class Records:
             id=stored.id,
             path=stored.path,
             options=stored.options,
-            warnings=tuple(about["warnings"]),
+            beginning=about["beginning"],
             notices=tuple(
                 notice(code, line=line, **facts) for code, line, facts in about["notices"]
             ),
@@ -147,9 +147,7 @@ class Records:
 
 def crashed(reading: Reading) -> bool:
     """Its reader failed, perhaps only for want of memory, so the result is not to be cached."""
-    source = reading.source
-    failed = any(one.code == "reader_failed" for one in source.notices)
-    return failed or any("reading it failed" in one for one in source.warnings)
+    return any(one.code == "reader_failed" for one in reading.source.notices)
 
 
 def unreadable(stored: StoredSource, import_id: str, error: DamagedOriginal) -> Reading:

@@ -32,10 +32,9 @@ def _read(file: Input) -> Parsed | None:
         (chunk for pod in pods for chunk in _chunks(pod)), file.options.profile
     )
     found: dict[str, list[pl.DataFrame]] = {name: [] for name in SCHEMAS}
-    warnings: tuple[str, ...] = ()
     for pod in pods:
         parsed = read_log(partial(_chunks, pod), grammar, file.options.date_order)
-        rejected, warnings = rejected + parsed.rejected, warnings + parsed.warnings
+        rejected += parsed.rejected
         notices += tuple(
             replace(one, line=one.line and pod["line"][min(one.line, pod.height) - 1])
             for one in parsed.notices
@@ -54,11 +53,9 @@ def _read(file: Input) -> Parsed | None:
         format=f"container-log/{grammar.name}",
         job_id=only or paths.job_in(file.location),
         inferred=grammar.inferred,
-        warnings=warnings,
         notices=notices,
     )
-    judged = files.judged(parsed, grammar, "\n".join(entries["text"].head(1000)))
-    return judged and replace(judged, warnings=tuple(dict.fromkeys(judged.warnings)))
+    return files.judged(parsed, grammar, "\n".join(entries["text"].head(1000)))
 
 
 def _of_pod(name: str, frame: pl.DataFrame, pod: pl.DataFrame) -> list[pl.DataFrame]:

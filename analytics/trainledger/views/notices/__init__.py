@@ -3,7 +3,6 @@
 from trainledger.views.notices.lists import (
     about_file,
     about_run,
-    explained_refusals,
     general,
     of_analysis,
     of_files,
@@ -24,7 +23,6 @@ __all__ = [
     "about_file",
     "about_run",
     "capitalised",
-    "explained_refusals",
     "general",
     "of_analysis",
     "of_files",

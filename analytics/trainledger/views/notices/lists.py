@@ -4,39 +4,35 @@
 notice that many files or runs have is said once, of the first, with a count of the others.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 
 from trainledger.books import Analysis, Run
-from trainledger.errors import InputError
 from trainledger.notices import Notice
-from trainledger.pipeline import NothingUnderstood
 from trainledger.records import Source
 from trainledger.units import counted
+from trainledger.views.notices.formats import NO_LOG
 from trainledger.views.notices.single import capitalised, path_of, remedy, statement
 from trainledger.views.sources import run_sources
 
 _MOST_OF_A_KIND = 3
-_MOST_REFUSALS = 5
+_MOST_NAMED = 5
 
 
 def of_analysis(analysis: Analysis, *, on_page: bool = False, brief: bool = False) -> list[str]:
     """Everything to know about its files and its runs."""
     names = {run.id: run.name for run in analysis.runs}
     own = [one for one in analysis.notices if one.run_id is None or one.run_id in names]
-    worded = sentences(own, _by_id(analysis.sources), names, on_page=on_page, brief=brief)
-    return [*analysis.warnings, *worded]
+    return sentences(own, _by_id(analysis.sources), names, on_page=on_page, brief=brief)
 
 
 def general(analysis: Analysis, *, on_page: bool = False) -> list[str]:
     """What the files say together: all but the notices of a run, and those of reading one file."""
     said = {one for source in analysis.sources for one in _of_source(source)}
     rest = [one for one in analysis.notices if one.run_id is None and one not in said]
-    old = {text for one in (*analysis.sources, *analysis.runs) for text in one.warnings}
-    worded = sentences(rest, _by_id(analysis.sources), {}, on_page=on_page, brief=True)
-    return [*(text for text in analysis.warnings if text not in old), *worded]
+    return sentences(rest, _by_id(analysis.sources), {}, on_page=on_page, brief=True)
 
 
 def of_runs(
@@ -44,16 +40,14 @@ def of_runs(
 ) -> list[str]:
     """The runs' own notices, each led by the name of its run."""
     own = [replace(one, run_id=run.id) for run in runs for one in run.notices]
-    worded = sentences(own, sources, {run.id: run.name for run in runs}, brief=brief)
-    return [*(text for run in runs for text in run.warnings), *worded]
+    return sentences(own, sources, {run.id: run.name for run in runs}, brief=brief)
 
 
 def of_files(files: Sequence[Source], *, on_page: bool = False, brief: bool = False) -> list[str]:
     """What reading them showed, each led by its path. A file that was refused may have no id."""
     numbered = {str(number): file for number, file in enumerate(files)}
     own = [replace(one, source_id=key) for key, file in numbered.items() for one in file.notices]
-    worded = sentences(own, numbered, {}, on_page=on_page, brief=brief)
-    return [*(text for file in files for text in file.warnings), *worded]
+    return sentences(own, numbered, {}, on_page=on_page, brief=brief)
 
 
 def about_run(run: Run, analysis: Analysis, *, on_page: bool = False) -> list[str]:
@@ -62,27 +56,12 @@ def about_run(run: Run, analysis: Analysis, *, on_page: bool = False) -> list[st
     used = run_sources(analysis, run)
     own = [replace(one, run_id=run.id) for one in run.notices]
     own += [one for one in analysis.notices if one.run_id is None and one.source_id in used]
-    old = [capitalised(text.removeprefix(f"{run.name}: ")) for text in run.warnings]
-    old += [text for key in sorted(used) for text in sources[key].warnings]
-    return [*old, *sentences(own, sources, {}, on_page=on_page, brief=True)]
+    return sentences(own, sources, {}, on_page=on_page, brief=True)
 
 
 def about_file(file: Source, *, on_page: bool = False) -> list[str]:
     """What reading one file showed, without its path."""
-    old = [text.removeprefix(f"{file.path}: ") for text in file.warnings]
-    return old + [capitalised(_whole(one, {file.id: file}, on_page)) for one in _of_source(file)]
-
-
-@contextmanager
-def explained_refusals() -> Iterator[None]:
-    """Adds the files' reasons to the error that none of them was understood."""
-    try:
-        yield
-    except NothingUnderstood as error:
-        reasons = of_files(error.sources, brief=True)
-        more = len(reasons) - _MOST_REFUSALS
-        rest = [f"There are {more:,} more such messages."] if more > 0 else []
-        raise InputError("\n".join([str(error), *reasons[:_MOST_REFUSALS], *rest])) from None
+    return [capitalised(_whole(one, {file.id: file}, on_page)) for one in _of_source(file)]
 
 
 def sentences(
@@ -94,8 +73,11 @@ def sentences(
     brief: bool = False,
 ) -> list[str]:
     """Each led by its run or file. Files that have the same notice share one sentence."""
-    worded = []
-    for group in _grouped(list(dict.fromkeys(notices)), brief):
+    every, worded = list(dict.fromkeys(notices)), []
+    if len(no_logs := [one for one in every if one.code in NO_LOG]) > 1:
+        worded.append(_no_logs(no_logs, sources))
+        every = [one for one in every if one.code not in NO_LOG]
+    for group in _grouped(every, brief):
         first = group[0]
         said = _whole(first, sources, on_page)
         subject = run_names.get(first.run_id) if first.run_id else path_of(first, sources)
@@ -108,6 +90,25 @@ def sentences(
             subject += f" and {counted_others}"
         worded.append(f"{subject}: {said}" if subject else capitalised(said))
     return list(dict.fromkeys(worded))
+
+
+def _no_logs(notices: Sequence[Notice], sources: Mapping[str, Source]) -> str:
+    """One sentence for all files that are no logs. Their common folder is said once."""
+    paths = sorted(path_of(one, sources) for one in notices)
+    shared = takewhile(
+        lambda parts: len(set(parts)) == 1,
+        zip(*(path.split("/")[:-1] for path in paths), strict=False),
+    )
+    folder = "/".join(parts[0] for parts in shared)
+    names = [path.removeprefix(f"{folder}/") if folder else path for path in paths[:_MOST_NAMED]]
+    more = f" and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else ""
+    kinds = Counter(one.code for one in notices)
+    counts = ", ".join(f"{kinds[code]:,} {word}" for code, word in NO_LOG.items() if kinds[code])
+    return (
+        f"{len(paths):,} files{f' in {folder}' if folder else ''} show no steps, jobs or faults, "
+        f"and are left out{'' if set(kinds) == {'no_log'} else f' ({counts})'}: "
+        f"{', '.join(names)}{more}."
+    )
 
 
 def _grouped(notices: Sequence[Notice], brief: bool) -> Iterator[list[Notice]]:

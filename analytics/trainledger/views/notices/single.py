@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from trainledger.notices import Notice
 from trainledger.records import Source
-from trainledger.views.notices import clocks, corrections, files, launches, runs, text
+from trainledger.views.notices import clocks, corrections, files, formats, runs, text
 from trainledger.views.notices.wording import filled
 
-MODULES = (clocks, corrections, files, launches, runs, text)
+MODULES = (clocks, corrections, files, formats, runs, text)
 WORDINGS = {code: wording for module in MODULES for code, wording in module.WORDINGS.items()}
 
 

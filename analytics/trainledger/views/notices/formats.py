@@ -2,6 +2,9 @@
 
 from trainledger.views.notices.wording import IN_FILE_OPTIONS, Wording
 
+NO_LOG = {"no_log": "text", "empty_file": "empty", "binary_file": "binary"}
+"""The notices of files that are simply no logs, and what such a file is called in a count."""
+
 WORDINGS: dict[str, Wording] = {
     "no_log": Wording("no steps, jobs or faults were found, so it is left out."),
     "binary_file": Wording("it is a binary file of an unknown kind, so it is left out."),
