@@ -24,22 +24,28 @@ MOST_POINTS_OFF = 1
 
 def find_misses(job: Job, truth: Truth, runs: list[dict[str, Any]]) -> list[str]:
     """How the `runs` of `trainledger analyze --json` differ from the truth."""
+    if not job.shows_steps:  # Its logs prove neither a goodput nor that the launches are one run.
+        attempts = sum(run["attempts"] for run in runs)
+        stated = [f"goodput is {run['goodput']:g}" for run in runs if run["goodput"] is not None]
+        return stated + [f"{attempts} attempts, not {truth.attempts}"] * (
+            attempts != truth.attempts
+        )
     if len(runs) != 1:
         return [f"{len(runs)} runs, not 1"]
     (run,) = runs
     exact = {"attempts": truth.attempts, "last_step": truth.last_step, "completed": True}
     misses = [f"{key} is {run[key]}, not {true}" for key, true in exact.items() if run[key] != true]
     # Steps after an attempt's last step line cannot be seen.
-    unseen = (job.log_every - 1) * (truth.attempts - 1) if job.shows_steps else truth.lost_steps
+    unseen = (job.log_every - 1) * (truth.attempts - 1)
     margin = MOST_POINTS_OFF / 100
     for key, true, below, above in (
         ("lost_steps", truth.lost_steps, unseen, 0),
         ("goodput", truth.goodput, margin, margin),
     ):
         got = run[key]
-        if got is None and job.shows_steps:
+        if got is None:
             misses.append(f"{key} is unknown, not {true:g}")
-        if got is not None and not true - below <= got <= true + above:
+        elif not true - below <= got <= true + above:
             misses.append(f"{key} is {got:g}, not {true:g}")
     return misses
 
@@ -63,6 +69,8 @@ def judge(job: Job, folder: Path) -> bool:
     truth, runs = read_truth(folder / "truth.csv"), analyze(folder)
     if len(runs) == 1:
         print_accounts(truth, runs[0])
+    else:
+        print(f"  {len(runs)} runs, with goodput {[run['goodput'] for run in runs]}")
     misses = find_misses(job, truth, runs)
     for miss in misses:
         print(f"  MISSES: {miss}")

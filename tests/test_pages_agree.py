@@ -117,8 +117,10 @@ def test_every_page_says_that_a_run_of_jobs_is_a_bound(cli, opened, demo, tmp_pa
     assert "94% of failures have no known cause" in opened("fix").warning[0].value.replace("\\", "")
 
 
-def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared):
-    cli("import", shared("traces/other/mmseg-three-attempts.txt"))
+def test_a_run_of_unknown_size_is_never_priced(cli, opened, shared, tmp_path):
+    text = shared("traces/other/mmseg-three-attempts.txt").read_text()
+    (log := tmp_path / "train.log").write_text(text.replace("gpu_ids", "ids"))
+    cli("import", log)
     assert json.loads(cli("simulate", "--json")[1])["accelerators"] is None
     fix = opened("fix")
     assert "$" not in said(fix)

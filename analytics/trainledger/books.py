@@ -344,7 +344,10 @@ class Totals:
         return sum(part for account, part in self.seconds.items() if account != "unknown")
 
     def _of_covered(self, seconds: float) -> float | None:
-        is_known = self.covered_s > 0 and self.covered_s >= self.seconds["unknown"]
+        """None if most time is unknown, or if all the training may lie in the unknown time."""
+        unknown = self.seconds["unknown"]
+        trained = self.seconds["productive"] or self.seconds["lost_progress"]
+        is_known = self.covered_s > 0 and unknown <= self.covered_s * (1 if trained else 0.01)
         return seconds / self.covered_s if is_known else None
 
     @property

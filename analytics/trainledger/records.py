@@ -44,6 +44,8 @@ class Event(StrEnum):
 
     WRAPPER_START = "wrapper_start"
     """A job script's first stamp: the launch of the attempt that follows."""
+    WRAPPER_END = "wrapper_end"
+    """Its first stamp after the trainer's output. It counts only where nothing else tells the end."""
     LAUNCH = "launch"
     """The first line of a launch, once however many ranks announce it.
 
@@ -111,6 +113,8 @@ class Setting(StrEnum):
     """`value` is `name=value` for a setting that tells experiments apart, such as `lr=0.001`."""
     TRACKER_RUN = "tracker_run"
     """The name of the folder in which W&B keeps its copy of this launch's output."""
+    STEPS_OPTIONAL = "steps_optional"
+    """The trainer may train without printing a step, as with a bar that is drawn only on exit."""
     PURPOSE = "purpose"
     """`inference`, for a job that loads weights and does not train them."""
     SUBMITTED = "submitted"
@@ -128,6 +132,9 @@ class Setting(StrEnum):
 
 TRACKER_RUN = r"run-\d{8}_\d{6}-\w+"
 """How W&B names a launch's folder."""
+
+
+SCRIPT_LINES = (Event.WRAPPER_START, Event.WRAPPER_END)
 
 
 class Ending(StrEnum):

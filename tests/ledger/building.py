@@ -64,7 +64,7 @@ class Log:
         return self.wait(after).say("end", name=ending)
 
     def reading(self):
-        source = Source(lines=self.line, **self.source)
+        source = Source(lines=self.line, **{"location": f"/{self.source['path']}", **self.source})
         tables = {name: table(name, rows) for name, rows in self.rows.items()}
         return Reading(source, with_launches(tables))
 

@@ -1,5 +1,6 @@
 import json
 
+import polars as pl
 import pytest
 
 from tests.wording import warnings_of
@@ -72,8 +73,9 @@ def test_every_container_gives_the_same_records(read, entries, container):
     plain, other = read(entries), read(CONTAINERS[container](entries))
     assert (other.source.format, warnings_of(other.source)) == ("ml-goodput", [])
     assert plain["steps"].height == 421
+    said = pl.exclude("line", "steps_between")
     for name in ("steps", "events"):
-        assert other[name].drop("line").rows() == plain[name].drop("line").rows()
+        assert other[name].select(said).rows() == plain[name].select(said).rows()
 
 
 def test_many_like_lines_are_read_as_json_would_read_them(read):

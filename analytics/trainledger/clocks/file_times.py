@@ -68,9 +68,9 @@ class FileTimes:
         stated = self.settings.get(Setting.JOB_ID, [])
         return stated[0] if len(stated) == 1 else self.source.job_id
 
-    def lines_of(self, kind: Event) -> np.ndarray:
+    def lines_of(self, *kinds: Event) -> np.ndarray:
         events = self.reading["events"]
-        return events["line"].filter(events["kind"] == kind).to_numpy()
+        return events["line"].filter(events["kind"].is_in(kinds)).to_numpy()
 
     def note(self, code: str, **facts: Fact) -> None:
         self.notices[code] = notice(code, source_id=self.source.id, line=None, **facts)

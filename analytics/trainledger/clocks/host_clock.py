@@ -9,7 +9,7 @@ from trainledger.clocks import zones
 from trainledger.clocks.file_times import LOCAL, UTC, FileTimes
 from trainledger.clocks.jobs import Job
 from trainledger.clocks.zones import SKEW_S, WallClock
-from trainledger.records import Clock, Event
+from trainledger.records import SCRIPT_LINES, Clock, Event
 from trainledger.units import DAY, HOUR, MINUTE
 
 Doubts = dict[tuple[str, int], float]
@@ -185,7 +185,7 @@ def _kill_rows(file: FileTimes) -> np.ndarray:
     """The scheduler's stamps without a zone, other than those of a job's submission and start."""
     rows = file.by_scheduler & (file.clock == LOCAL) & ~file.submitted
     return np.asarray(
-        rows & ~np.isin(file.line, file.lines_of(Event.WRAPPER_START)) if rows.any() else rows
+        rows & ~np.isin(file.line, file.lines_of(*SCRIPT_LINES)) if rows.any() else rows
     )
 
 
@@ -197,7 +197,7 @@ def _local_stamps(file: FileTimes, wanted: np.ndarray) -> list[tuple[int, float]
 
 def _trainers_stamps(file: FileTimes) -> tuple[np.ndarray, zones.Floats]:
     """The lines and times, in order of line, of what neither Slurm nor the job script wrote."""
-    script = np.isin(file.line, file.lines_of(Event.WRAPPER_START))
+    script = np.isin(file.line, file.lines_of(*SCRIPT_LINES))
     rows = np.flatnonzero((file.clock <= LOCAL) & ~file.by_scheduler & ~script)
     rows = rows[np.argsort(file.line[rows], kind="stable")]
     return file.line[rows], file.settled[rows]

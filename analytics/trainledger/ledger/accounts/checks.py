@@ -73,9 +73,10 @@ def _total_disagrees(timeline: Timeline, wall_s: float) -> bool:
 
 
 def _leaves_time_unexplained(timeline: Timeline, wall_s: float) -> bool:
-    """An unknown trainer's step time may leave out data loading, or much else."""
+    """An unknown trainer's step time may leave out data loading, and a script run other stages."""
     lead = timeline.draft.lead
-    if lead.stamped or not (lead.source.inferred or lead.sampled) or timeline.ready is None:
+    guessed = not lead.stamped and (lead.source.inferred or lead.sampled)
+    if not (guessed or timeline.draft.ends_by_script) or timeline.ready is None:
         return False
     around_s = wall_s - (timeline.last_work.time - timeline.ready.time)
     return around_s > max(_USUAL_OVERHEAD_S, wall_s / 4)

@@ -13,7 +13,7 @@ from trainledger.ledger.accounts.training_entries import training_entries
 from trainledger.ledger.accounts.unknowns import Unknown
 from trainledger.ledger.launches.attempts import Draft, Moment, moment
 from trainledger.ledger.launches.scheduler_rows import Row, likeness
-from trainledger.records import Ending, Event
+from trainledger.records import Ending, Event, Setting
 from trainledger.units import DAY, HOUR, MINUTE
 
 _EARLY_DEATH_S = 15 * MINUTE
@@ -158,10 +158,10 @@ class Lane:
     def _attempt(self, index: int, *, log_is_cut: bool) -> None:
         draft, timeline, end = self.drafts[index], self.timelines[index], self.extents[index].end
         unplaced = timeline is None and draft.steps.size and not draft.lead.at_start
-        unrecognised = (
-            not draft.is_of_known_trainer and end.time - self.cursor.time > _EARLY_DEATH_S
-        )
-        if unplaced or unrecognised or draft.trained_unseen:
+        silent = not draft.is_of_known_trainer or (draft.ends_by_script and not draft.steps.size)
+        unrecognised = silent and end.time - self.cursor.time > _EARLY_DEATH_S
+        hidden = Setting.STEPS_OPTIONAL in draft.settings and not draft.steps.size
+        if unplaced or unrecognised or hidden or draft.trained_unseen:
             ready = draft.latest(Event.TRAIN_START) or self.cursor
             self._start_up(index, min(ready, end, key=_time))
             why = Unknown.UNTIMED_STEPS if unplaced else Unknown.UNSEEN_STEPS

@@ -14,6 +14,7 @@ from trainledger.ledger.launches.garbled import LONGEST_S
 from trainledger.ledger.launches.step_records import median
 from trainledger.notices import notice
 from trainledger.records import Clock, Ending, Event
+from trainledger.units import MINUTE
 
 _NEIGHBOURS = 4
 _SQUEEZE = 0.05
@@ -44,6 +45,10 @@ def stamped_times(draft: Draft) -> Floats:
         draft.clock_back_s = float((rising - times).max())
         source, step = draft.lead.source.id, int(numbers[back][0])
         draft.notices.append(notice("clock_goes_back_at_step", source_id=source, step=step))
+    return _evened(numbers, rising)
+
+
+def _evened(numbers: np.ndarray, rising: Floats) -> Floats:
     gaps = np.diff(rising)
     if gaps.size < 2 or (rising[:1000] % 1).any() or (usual := median(gaps)) >= 5:
         return rising
@@ -107,7 +112,7 @@ def _end(draft: Draft) -> float | None:
     """The attempt's end, where something other than its last stamp says that it is the end."""
     if draft.closes_job and draft.row and draft.row.end:
         return draft.row.end
-    ending = draft.latest(Event.END)
+    ending = draft.end if draft.ends_by_script else draft.latest(Event.END)
     return ending.time if ending else None
 
 
@@ -115,7 +120,7 @@ def _elapsed_spans(draft: Draft) -> Floats:
     """For steps with elapsed times, in an attempt that has a date from elsewhere."""
     steps, known = draft.steps, ~np.isnan(draft.steps["time"])
     elapsed = np.interp(steps["step"], steps["step"][known], steps["time"][known])
-    return np.diff(np.maximum.accumulate(elapsed), prepend=0.0)
+    return np.diff(_evened(steps["step"], np.maximum.accumulate(elapsed)), prepend=0.0)
 
 
 def reported_spans(draft: Draft) -> Floats | None:
@@ -147,6 +152,8 @@ def _with_pauses(draft: Draft, spans: Floats) -> tuple[Floats, np.ndarray]:
             at = np.searchsorted(numbers, pause.after, "right")
             paused[at] += pause.length or 0.0
             unmeasured[at] |= pause.length is None
+    if draft.lead.stamped:  # An elapsed time leaves nothing out.
+        return spans, unmeasured[:-1]
     counts = np.diff(numbers, prepend=draft.base or 0)
     each = spans / counts
     clear = each[1:][(paused[1:-1] == 0) & ~unmeasured[1:-1]]
@@ -212,12 +219,8 @@ def _beginning(draft: Draft, spans: Floats, opening: list[_Stamp], later: list[_
     if at_end := bound.records == spans.size and not bound.tight:
         latest -= sum(p.length or 0.0 for p in draft.pauses if p.after == draft.last_step)
     clean = draft.ending in (Ending.COMPLETED, Ending.CLEAN_EXIT)
-    if (
-        at_end
-        and opening
-        and not clean
-        and (draft.ending not in BY_CHOICE or latest > floor + 1800)
-    ):
+    start_up_s = 30 * MINUTE if draft.ending in BY_CHOICE else 2 * MINUTE
+    if at_end and opening and not clean and latest > floor + start_up_s:
         return floor
     return max(floor, latest)
 

@@ -18,6 +18,7 @@ from trainledger.ledger.launches.step_records import Steps, median
 from trainledger.records import Ending, Event, Setting
 
 WARMUP_STEPS = 5
+_UNTIMED_S = 5.0
 _LINES_MISSING = 5
 """A record that covers more logging intervals than this may hide anything, even a restart."""
 
@@ -93,6 +94,7 @@ class Timeline:
             self.ready = Moment(max(began, self._last_preparation()), self.line(0), stamped=False)
         self._measure(self.ready.time)
         self._carve_overruns()
+        self._carve_remainders()
         self.step_s = self.work / self.counts
         self._carve_warmup()
         for record, seconds in find_stalls(self.work, self.counts):
@@ -226,6 +228,21 @@ class Timeline:
             for pause, seconds in zip(pauses, self._shares(pauses, overrun), strict=True):
                 self._carve_pause(record, seconds, pause)
 
+    def _carve_remainders(self) -> None:
+        """An evaluation's own timer misses its first moments, and a bar drops part of a second."""
+        stated = {
+            self._record_of(pause): pause
+            for pause in self.draft.pauses
+            if pause.account == "evaluation" and pause.duration_s and not pause.span
+        }
+        each, held = self.work / self.counts, np.zeros(self.work.size + 1, dtype=np.int64)
+        held[list(stated)] = 1
+        for record, pause in stated.items():
+            if 0 < record < self.work.size:
+                pace_s, fewest = pace_around(each, held[:-1], record)
+                overrun = self.work[record] - self.counts[record] * pace_s
+                self._carve_pause(record, 0.0 if fewest else min(overrun, _UNTIMED_S), pause)
+
     def _shares(self, pauses: Sequence[Pause], overrun: float) -> list[float]:
         """A save beside other work takes as long as saves usually do; the work takes the rest."""
         saves = [pause.account == "checkpoint" for pause in pauses]
@@ -266,8 +283,10 @@ class Timeline:
         ]
         self.timed = [block for block in self.timed if block.start < self.last_work.time - 1e-2]
         cursor = max([self.last_work.time, *(block.end for block in self.timed[-1:])])
+        still_s = sum(pause.length or 0.0 for pause in tail)
         for pause in sorted(tail, key=lambda one: one.opening.line):
-            start, stop = pause.span or (cursor, self._guess_end(pause, cursor, end))
+            still_s -= pause.length or 0.0
+            start, stop = pause.span or (cursor, self._guess_end(pause, cursor, end - still_s))
             if stop > cursor:
                 self.timed.append(_block(cursor if start < cursor + 1 else start, stop, pause))
                 cursor = stop

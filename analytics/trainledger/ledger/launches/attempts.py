@@ -56,6 +56,8 @@ class Draft:
     doubtful_s: float = 0.0
     """It may have hung this long past its `end`, if the kill was not stamped in another zone."""
     closes_job: bool = False
+    ends_by_script: bool = False
+    """Its `end` is a line of its job script, because the trainer stamps nothing as it works."""
     ending: Ending = Ending.OPEN
     ending_line: Evidence | None = None
     interval: int = 1
@@ -269,8 +271,17 @@ def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
     if elapsed and draft.launch:
         draft.launch = Moment(min(0.0, draft.launch.time), pieces[0].opening, stamped=False)
     draft.end = draft.last_line
+    _end_by_script(draft)
     _find_resume(draft)
     return draft
+
+
+def _end_by_script(draft: Draft) -> None:
+    closing = next((m for m in draft.marks.get(Event.WRAPPER_END, ()) if m.value), None)
+    if not (closing and draft.end) or draft.elapsed or draft.row or draft.lead.has_dated_steps:
+        return
+    if not draft.latest(Event.END) and (time := float(closing.value or 0)) > draft.end.time:
+        draft.end, draft.ends_by_script = Moment(time, closing.evidence), True
 
 
 def _merged_steps(pieces: Sequence[Piece]) -> Steps:
@@ -329,7 +340,7 @@ def _fit_to_row(row: Row, drafts: Sequence[Draft]) -> None:
     """A row sets the launch of its first attempt and the end of its last."""
     first, last = drafts[0], drafts[-1]
     working = [first.first(Event.TRAIN_START), first.last_line]
-    if first.lead.stamped and first.lead.clock != Clock.RELATIVE:
+    if first.lead.has_dated_steps:
         working.append(Moment(float(np.nanmin(first.steps["time"])), row.evidence))
     if all(row.start <= one.time for one in working if one):
         first.launch = Moment(row.start, row.evidence)

@@ -10,6 +10,7 @@ from trainledger.ledger.launches import names
 from trainledger.ledger.launches.launch import (
     BEGINNINGS,
     RANKS_APART_S,
+    START_UP_S,
     Homes,
     JobOf,
     Launch,
@@ -31,7 +32,7 @@ def group_by_steps(pieces: Sequence[Piece], job_of: JobOf) -> list[Launch]:
     stepping = [piece for piece in pieces if piece.steps.size]
     launches = _by_time([piece for piece in stepping if piece.start is not None], job_of)
     launches += _by_losses([piece for piece in stepping if piece.start is None], launches, job_of)
-    return _without_second_counters(launches, job_of)
+    return _without_second_counters(_with_trackers(launches), job_of)
 
 
 def _by_time(pieces: list[Piece], job_of: JobOf) -> list[Launch]:
@@ -134,6 +135,35 @@ def _repeats(launch: Launch, piece: Piece, *, at_home: bool) -> bool:
     return bool(at_home and same_start)
 
 
+def _with_trackers(launches: list[Launch]) -> list[Launch]:
+    """A console that stamps only its start joins the tracker that begins next and ends alike."""
+    trackers = [one for one in launches if one.dated and all(map(is_tracker, one.pieces))]
+    kept = dict.fromkeys(launches)
+    for console in launches if trackers else ():
+        if not console.dated or console.lead.has_dated_steps or is_tracker(console.lead):
+            continue
+        found = [one for one in trackers if _records(one, console)]
+        if tracker := min(found, key=lambda one: one.start, default=None):
+            trackers.remove(tracker)
+            del kept[console]
+            for piece in console.pieces:
+                tracker.add(piece, console.job_id)
+    return list(kept)
+
+
+def _records(tracker: Launch, console: Launch) -> bool:
+    if not 0 <= tracker.start - console.start <= START_UP_S:
+        return False
+    ours, theirs = tracker.lead.steps["step"], console.lead.steps["step"]
+    interval = np.fmax(median(np.diff(ours[-20:])), median(np.diff(theirs[-20:])))
+    return bool(
+        abs(ours[-1] - theirs[-1]) <= np.fmax(interval, 1) + 1
+        and have_same_losses(tracker.lead, console.lead) is not False
+        and not tracker.excludes(console.lead, console.job_id)
+        and names.are_near(tracker.lead.source.folder, console.lead.source.folder)
+    )
+
+
 def _without_second_counters(launches: list[Launch], job_of: JobOf) -> list[Launch]:
     """A launch may count epochs in one file and batches in another. The fuller count is kept."""
     homes, kept = Homes(job_of, launches), dict.fromkeys(launches)
@@ -161,7 +191,7 @@ def _is_summary(launch: Launch) -> bool:
 
 def _tracks(tracker: Launch, other: Launch) -> bool:
     """Whether a tracker's records, however it numbers them, span the training of `other`."""
-    if not (tracker.dated and other.lead.stamped) or any(map(is_tracker, other.pieces)):
+    if not (tracker.dated and other.lead.has_dated_steps) or any(map(is_tracker, other.pieces)):
         return False
     slack_s = RANKS_APART_S + (other.end - other.start) / 20
     return (

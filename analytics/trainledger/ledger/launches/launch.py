@@ -17,6 +17,8 @@ Writer = tuple[str, str | None]
 BEGINNINGS = (Event.WRAPPER_START, Event.LAUNCH, Event.TRAIN_START, Event.RESTORE_END)
 RANKS_APART_S = 120.0
 """The ranks of one launch print their first lines within this time of each other."""
+START_UP_S = 3600.0
+"""Output that nothing else ties to a launch began no longer than this before its steps."""
 _TRACKERS = ("table", "tensorboard", "trainer-state", "llama-factory")
 _FOLDERS = (Setting.CHECKPOINT_DIR, Setting.WORK_DIR)
 
@@ -47,7 +49,8 @@ class Launch:
         self.settings = piece.settings | self.settings
         self.job_id = self.job_id or job_id
         self.ended = self.ended or piece.has(Event.END)
-        self.announced = self.announced or piece.has(Event.WRAPPER_START, Event.LAUNCH)
+        opens = piece.has(Event.WRAPPER_START, Event.LAUNCH) and not is_tracker(piece)
+        self.announced = self.announced or opens
         if piece.start is not None and piece.end is not None:
             self.start, self.end = min(self.start, piece.start), max(self.end, piece.end)
 
@@ -88,8 +91,7 @@ def is_tracker(piece: Piece) -> bool:
 
 
 def fullness(piece: Piece) -> tuple[bool, bool, int, bool]:
-    dated = piece.stamped and piece.start is not None
-    return dated, piece.stamped, piece.steps.size, piece.of_a_trainer
+    return piece.has_dated_steps, piece.stamped, piece.steps.size, piece.of_a_trainer
 
 
 def _reach(piece: Piece) -> float:

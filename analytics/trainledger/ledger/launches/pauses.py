@@ -170,9 +170,10 @@ class _Saves:
     def interrupt(self, mark: Mark, time: float | None) -> None:
         """A save whose end is never logged has stopped blocking once other work begins."""
         save = self.saves[-1] if self.saves and not self.ends_are_logged else None
-        if save and save.after == mark.after and save.end is None and not save.background:
-            if save.start is not None and time is not None and time >= save.start:
-                _close(save, mark, time)
+        if not save or save.after != mark.after or save.end is not None or save.background:
+            return
+        if save.start is not None and time is not None and time >= save.start:
+            _close(save, mark, time)
 
     def result(self, last_step: int) -> list[Pause]:
         """Where no line ever closes a save, a blocking one finished if another step followed."""

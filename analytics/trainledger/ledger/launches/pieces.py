@@ -80,7 +80,7 @@ class Piece:
         }
         self.stamped = not self.steps.blank("time").all()
         times = [mark.instant for mark in self.marks if mark.instant is not None]
-        if self.stamped and self.clock != Clock.RELATIVE:
+        if self.has_dated_steps:
             times += [np.nanmin(self.steps["time"]), np.nanmax(self.steps["time"])]
         self.start, self.end = (float(min(times)), float(max(times))) if times else (None, None)
 
@@ -103,6 +103,10 @@ class Piece:
         return bool(self.steps.size) or any(
             mark.kind in _OF_A_TRAINER and mark.name != IMPLIED for mark in self.marks
         )
+
+    @property
+    def has_dated_steps(self) -> bool:
+        return self.stamped and self.clock != Clock.RELATIVE
 
     @property
     def span(self) -> Span:
@@ -259,8 +263,8 @@ def _marks(source_id: str, events: pl.DataFrame, steps: Steps) -> list[Mark]:
     marks = [Mark(source_id, *row) for row in zip(*columns.values(), positions, strict=True)]
     for mark, by_scheduler, offset in zip(marks, events["by_scheduler"], between, strict=True):
         mark.reported = bool(by_scheduler and (offset or mark.kind == Event.WRAPPER_START))
-        if mark.kind == Event.SETTING and mark.name == Setting.SUBMITTED:
-            # Queueing is no sign of life, so the time becomes the setting's value.
+        if mark.kind == Event.WRAPPER_END or mark.name == Setting.SUBMITTED:
+            # Neither is a sign of the trainer's life, so the time becomes the mark's value.
             mark.value, mark.time = None if mark.instant is None else str(mark.time), None
     return marks
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.launches.step_records import ABSENT, median
-from trainledger.records import Clock
 
 
 def are_in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
@@ -13,7 +12,7 @@ def are_in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
     low, high = max(ours["step"][0], theirs["step"][0]), min(ours["step"][-1], theirs["step"][-1])
     if low > high:
         return False
-    timed = [piece.stamped and piece.clock != Clock.RELATIVE for piece in (first, second)]
+    timed = [piece.has_dated_steps for piece in (first, second)]
     if not all(timed):
         return (second.start or 0.0) <= (first.end or 0.0) and (
             any(timed) or ours["step"][0] == theirs["step"][0]

@@ -15,6 +15,7 @@ import numpy as np
 from trainledger.ledger.launches import names
 from trainledger.ledger.launches.launch import (
     RANKS_APART_S,
+    START_UP_S,
     Homes,
     JobOf,
     Launch,
@@ -26,8 +27,6 @@ from trainledger.ledger.launches.pieces import Piece
 from trainledger.records import Ending, Event, Setting
 from trainledger.units import DAY, HOUR
 
-_START_UP_S = HOUR
-"""Output that nothing else ties to a launch began no longer than this before its steps."""
 _OPENINGS = (Event.WRAPPER_START, Event.LAUNCH)
 
 
@@ -84,9 +83,9 @@ def _is_over_by(launch: Launch, time: float) -> bool:
     """Whether output that begins with a launch at `time` is too late to be of this launch."""
     if time <= launch.start + RANKS_APART_S:
         return launch.ended and launch.end < time - 1 and _death(launch.lead) is not None
-    if launch.lead.stamped and launch.lead.start is not None:
+    if launch.lead.has_dated_steps:
         return bool(time > np.nanmin(launch.lead.steps["time"]))
-    return time > launch.end + (0 if launch.ended else _START_UP_S)
+    return time > launch.end + (0 if launch.ended else START_UP_S)
 
 
 def _death(piece: Piece) -> float | None:
@@ -157,7 +156,7 @@ def _ran_together(launch: Launch, piece: Piece) -> bool:
     if _is_over_by(launch, piece.start) or (died is not None and died < launch.start):
         return False
     if not launch.announced:
-        return launch.start - piece.start <= _START_UP_S
+        return launch.start - piece.start <= START_UP_S
     # Both show a launch: they are two servers of one job, unless only one of them failed.
     together = abs(launch.start - piece.start) <= RANKS_APART_S
     if _has_failed(piece) and launch.lead.steps.size and died is None:

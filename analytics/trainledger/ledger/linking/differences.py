@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from statistics import median
 from typing import NamedTuple
 
 from trainledger.ledger.launches import names
@@ -143,6 +142,7 @@ def _loss_jumps(later: Summary, earlier: Summary) -> bool:
     """Whether its first losses lie far outside those that `earlier` had around the same step."""
     if len(later.losses) < 3 or len(earlier.losses) < 3:
         return False
-    step, ours = later.losses[0][0], median(loss for _, loss in later.losses[:5])
+    step, ours = later.losses[0][0], [loss for _, loss in later.losses[:3]]
     around = [loss for _, loss in sorted(earlier.losses, key=lambda one: abs(one[0] - step))[:5]]
-    return min(around) > 0 and not min(around) / _LOSS_FACTOR <= ours <= max(around) * _LOSS_FACTOR
+    low, high = min(around) / _LOSS_FACTOR, max(around) * _LOSS_FACTOR
+    return low > 0 and not any(low <= loss <= high for loss in ours)

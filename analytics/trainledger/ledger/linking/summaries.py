@@ -88,7 +88,6 @@ def summarise(draft: Draft) -> Summary:
     resumes = _resumes(draft)
     load_path = Stated(loads[-1].value or "", loads[-1].evidence) if loads else None
     run_name = stated.get(Setting.RUN_NAME)
-    stamped = lead.stamped and lead.start is not None
     return Summary(
         cluster=draft.cluster,
         lane=draft.lane,
@@ -107,7 +106,7 @@ def summarise(draft: Draft) -> Summary:
         options={key: value for key, value in stated.items() if key not in _NOT_OPTIONS},
         start=draft.start,
         end=draft.end.time if draft.end and draft.start is not None else None,
-        busy_until=float(np.nanmax(steps["time"])) if stamped else draft.start,
+        busy_until=float(np.nanmax(steps["time"])) if lead.has_dated_steps else draft.start,
         ending=draft.ending,
         last_step=draft.last_step,
         final_step=draft.number(Setting.LAST_STEP),

@@ -89,12 +89,12 @@ def _after_longest_silence(log: Log, tail: list[Mark], since: float, until: floa
     return len(tail) if until - since >= longest else best
 
 
-def with_one_script_line(
-    marks: list[Mark], places: list[int], first_step_time: float
+def with_script_bounds(
+    marks: list[Mark], places: list[int], steps: int, first_step_time: float
 ) -> list[Mark]:
-    """Keeps the job script's line that leads a launch, unless it is a date from another day.
+    """Of the job script's lines, keeps the one that leads a launch and the one that closes it.
 
-    `places` count the launch's own steps.
+    `places` count the launch's own `steps`. A date from another day leads nothing.
     """
     lead = None
     stamps = (
@@ -111,4 +111,19 @@ def with_one_script_line(
         if starts and not (then - mark.time >= within_s or mark.time - then >= DAY):
             lead = mark
             break
+    if lead and isnan(first_step_time) and (closing := _closing(marks, places, steps, lead)):
+        closing.kind = Event.WRAPPER_END
     return [mark for mark in marks if mark.kind != Event.WRAPPER_START or mark is lead]
+
+
+def _closing(marks: list[Mark], places: list[int], steps: int, lead: Mark) -> Mark | None:
+    """The first later line below the last step. Without steps, only the last can be told to be."""
+    later = [
+        mark
+        for mark, place in zip(marks, places, strict=True)
+        if mark.kind == Event.WRAPPER_START and place == steps and mark.clock == lead.clock
+        if 0 < mark.time - lead.time < _LONGEST_JOB_S
+    ]
+    if steps:
+        return later[0] if later else None
+    return later[-1] if later and not stamp_origin.opens(later[-1].value or "") else None

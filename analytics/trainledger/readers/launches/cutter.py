@@ -108,7 +108,7 @@ def _launch(log: Log, start: _Cut, end: _Cut) -> Launch:
     opening = _opening(log, start, marks, places)
     if log.console:
         first_step_time = log.step_time(rows.start if rows else -1)
-        marks = boundaries.with_one_script_line(marks, places, first_step_time)
+        marks = boundaries.with_script_bounds(marks, places, len(rows), first_step_time)
     for mark in marks:
         if mark.kind == Event.LAUNCH and mark is not opening:
             _demote(mark)

@@ -204,7 +204,9 @@ def steps_after_ending(log: Log, launch: Current, row: int) -> bool:
     if not launch.trained:
         if killed:
             return _is_silence(time - ending.time, _DYING_S)
-        return log.console and ending.name == Ending.CRASHED and not time <= ending.time
+        started_up = log.steps.line[row] - ending.line > 2  # A bar is drawn once more on exit.
+        crashed = log.console and ending.name == Ending.CRASHED
+        return bool(crashed and (time > ending.time or (started_up and isnan(time - ending.time))))
     step, pause_s = log.steps.step, time - log.step_time(row - 1)
     if isnan(pause_s):
         if killed and step[row] >= step[row - 1]:

@@ -10,7 +10,7 @@ from trainledger.records import Event, Setting
 
 GAUGE = "%|"
 
-TIMER = r" \[[0-9]+:[0-9:]+[<,\]]"
+TIMER = r" \[[0-9]+:[0-9:]+[<,]"
 DRAWING = rf"\b([0-9]+)(?:/[0-9?]+|it){TIMER}"
 TOTAL = rf"[0-9]/([0-9]+){TIMER}"
 ELAPSED = r"[0-9](?:/[0-9?]+|it) \[([0-9]+:[0-9:]+)"

@@ -8,7 +8,7 @@ import polars as pl
 from trainledger.clocks import years
 from trainledger.clocks.timestamps import CODES, NO_CLOCK, Stamps, Times
 from trainledger.readers.text.grammar import Mark
-from trainledger.records import Clock, Event
+from trainledger.records import SCRIPT_LINES, Clock, Event
 
 _LOCAL, _UTC, _YEARLESS = CODES[Clock.LOCAL], CODES[Clock.UTC], CODES[Clock.YEARLESS]
 _COLUMNS = ("line", "time", "clock")
@@ -56,7 +56,7 @@ def _forget_quoted_dates(marks: list[Mark], stamps: pl.DataFrame) -> None:
     strays = {id(mark) for mark in compress(known, quoted)}
     for mark in compress(known, quoted):
         mark.time, mark.clock = np.nan, NO_CLOCK
-    only_a_stamp = (Event.WRAPPER_START, Event.ALIVE)
+    only_a_stamp = (*SCRIPT_LINES, Event.ALIVE)
     marks[:] = [mark for mark in marks if not (id(mark) in strays and mark.kind in only_a_stamp)]
 
 

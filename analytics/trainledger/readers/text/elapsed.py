@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from trainledger.clocks.timestamps import CODES, NO_CLOCK
 from trainledger.notices import Notice, notice
 from trainledger.readers.text.grammar import Mark
-from trainledger.records import CLOCK, Clock, Event
+from trainledger.records import CLOCK, SCRIPT_LINES, Clock, Event
 from trainledger.units import DAY, HOUR, MINUTE
 
 Floats = NDArray[np.float64]
@@ -46,6 +46,11 @@ def placed(
     for at in timed:
         parts[at] = _with_evaluations(_carried(parts[at]), launches[at])
     origins = {at: _origins(parts[at], launches[at]) for at in timed}
+    for at in timed:
+        if not origins[at] and any(m.timed and m.kind == Event.WRAPPER_START for m in launches[at]):
+            # The ledger lays these steps between the job's start and its end.
+            before = np.full(parts[at].height, -_time_before_the_log(parts[at]))
+            origins[at] = before, CODES[Clock.RELATIVE]
     otherwise, zero = NO_CLOCK, 0.0
     if any(origins.values()):
         notices = [_PLACED if all(origins.values()) else _UNPLACED]
@@ -130,8 +135,7 @@ def _origins(steps: pl.DataFrame, marks: list[Mark]) -> tuple[Floats, int] | Non
     that fits is taken. A clock that starts again with each epoch may have stood still in between.
     """
     lines, seconds, laps = steps["line"].to_numpy(), _seconds(steps), _laps(steps)
-    above = [mark for mark in marks if mark.timed and mark.line < lines[-1]]
-    above = [mark for mark in above if mark.kind != Event.WRAPPER_START] or above
+    above = [m for m in marks if m.timed and m.line < lines[-1] and m.kind not in SCRIPT_LINES]
     if not above:
         return None
     clock = above[-1].clock

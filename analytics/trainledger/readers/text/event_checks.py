@@ -1,6 +1,6 @@
 """Weighs the events of one launch against each other and against its steps."""
 
-from math import nan
+from math import inf, nan
 
 import numpy as np
 
@@ -46,7 +46,8 @@ def _fits(mark: Mark, steps: Steps) -> bool:
     interval = int(np.diff(steps.step[:50]).max(initial=1))
     if mark.kind == Event.RESTORE_END:
         if mark.step is not None and len(steps):
-            mark.step = mark.step if -1 <= steps.step[0] - mark.step <= interval + 1 else None
+            reach = interval + 1 if len(steps) > 1 else inf
+            mark.step = mark.step if -1 <= steps.step[0] - mark.step <= reach else None
         return not done
     if mark.kind in (Event.SAVE_START, Event.SAVE_END):
         if mark.step is not None and done:

@@ -10,7 +10,7 @@ from trainledger.readers.base import Input, Parsed
 from trainledger.readers.text import choosing, launchers, paths
 from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.reading import read_log
-from trainledger.records import Event
+from trainledger.records import SCRIPT_LINES, Event
 
 
 def read(file: Input) -> Parsed | None:
@@ -41,5 +41,7 @@ def judged(parsed: Parsed, grammar: Grammar, sample: str) -> Parsed | None:
     if grammar.steps and not grammar.inferred:
         return parsed
     events = parsed.tables.get("events")
-    told = events is not None and events["kind"].is_in([Event.END, Event.LAUNCH]).any()
+    told = (
+        events is not None and events["kind"].is_in([Event.END, Event.LAUNCH, *SCRIPT_LINES]).any()
+    )
     return parsed if told or launchers.SIGNS.search(sample) else None

@@ -60,7 +60,8 @@ _WORTH_READING = rf"(?i)(?:{_ANY_KEY})\b|param|in <module>|run-[0-9]{{8}}_"
 _MEASUREMENT = r"(?i)loss\W{1,4}[0-9]+\.[0-9]"
 _ABSENT = {"none", "null", "false", "true", "-1"}
 _PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.|^[A-Z]+(?:_[A-Z]+)+$")
-_RANDOM_SEED = re.compile(r"[0-9]{6,}")
+_NO_CHOICE = {"seed": "[0-9]{6,}", "dataset": "[0-9.]+"}
+"""A seed drawn at random, and a data set's size."""
 _LONGEST_LINE = 20_000
 
 
@@ -89,6 +90,7 @@ def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
         yield Setting.PURPOSE, "inference"
     for pair in _PAIR.finditer(text):
         key, value = (pair["flag"] or pair["key"]).lower().replace("-", "_"), pair["value"]
+        value = re.sub(r"(?<=\w)[.;]$", "", value)
         if _ONLY_LOADS.get(key) == value.lower() or _has_no_length(
             key, value, texts[row : row + 4]
         ):
@@ -97,7 +99,7 @@ def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
             continue
         elif key in _SETTING_OF:
             yield _SETTING_OF[key], value
-        elif key in _OPTION_OF and not (key == "seed" and _RANDOM_SEED.fullmatch(value)):
+        elif key in _OPTION_OF and not re.fullmatch(_NO_CHOICE.get(key, ""), value):
             yield Setting.OPTION, f"{_OPTION_OF[key]}={value}"
 
 

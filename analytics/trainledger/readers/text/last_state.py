@@ -60,7 +60,7 @@ def _rebuilt(losses: pl.DataFrame, bar: pl.DataFrame, marks: list[Mark]) -> pl.D
         if steps[-1] < last:  # The last step ended before whatever follows the last loss.
             bar = bar.with_columns(line=pl.lit(losses["line"][-1], pl.UInt32))
         logged = losses.with_columns(step=steps, total=bar["total"][0])
-        bar = pl.concat([logged, bar.filter(steps[-1] < last)], how="diagonal_relaxed")
+        bar = pl.concat([logged, bar.filter(bool(steps[-1] < last))], how="diagonal_relaxed")
     else:
         bar = bar.with_columns(loss=losses["loss"][-1], line=pl.lit(losses["line"][0], pl.UInt32))
     mean_s = (seconds - evaluating_s) / (last - base)

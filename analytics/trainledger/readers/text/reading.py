@@ -20,7 +20,7 @@ from trainledger.readers.text.jobs import Reported
 from trainledger.readers.text.scanner import Scan, scan
 from trainledger.readers.text.surroundings import Surroundings
 from trainledger.readers.text.trainers import epochs
-from trainledger.records import SCHEMAS, Event, Setting, steps_above, table
+from trainledger.records import SCHEMAS, SCRIPT_LINES, Event, Setting, steps_above, table
 
 Chunks = Callable[[], Iterator[bytes]]
 
@@ -129,7 +129,7 @@ def _with_content(
     def is_telling(mark: Mark) -> bool:
         if mark.kind == Event.LAUNCH:
             return mark.timed or is_announcement(mark)
-        return mark.kind not in (Event.WRAPPER_START, Event.SETTING, Event.ALIVE) or (
+        return mark.kind not in (*SCRIPT_LINES, Event.SETTING, Event.ALIVE) or (
             mark.kind == Event.ALIVE and mark.timed
         )
 
@@ -178,7 +178,7 @@ def _events(
         scheduler += [*[True] * len(above), *by_line, *[True] * len(below)]
         done += part.height
     for mark in marks:
-        if mark.kind in (Event.WRAPPER_START, Event.ALIVE, Event.END):
+        if mark.kind in (*SCRIPT_LINES, Event.ALIVE, Event.END):
             mark.value = None
     schema = SCHEMAS["events"]
     between = np.array(places, np.int64) - steps_above(
