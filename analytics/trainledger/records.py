@@ -45,7 +45,10 @@ class Event(StrEnum):
     WRAPPER_START = "wrapper_start"
     """A job script's first stamp: the launch of the attempt that follows."""
     WRAPPER_END = "wrapper_end"
-    """Its first stamp after the trainer's output. It counts only where nothing else tells the end."""
+    """Its first stamp after the trainer's output, or with `duration_s`, a tracker's run time.
+
+    It counts only where nothing else tells the end.
+    """
     LAUNCH = "launch"
     """The first line of a launch, once however many ranks announce it.
 

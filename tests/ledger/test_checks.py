@@ -58,8 +58,8 @@ def test_a_silence_of_days_between_two_steps_is_no_hang_that_recovered():
 
 def test_a_long_wait_counts_from_when_the_next_job_was_submitted():
     crashed = Log("1.out", job_id="1").launch().steps(30).save().end()
-    resumed = Log("2.out", at=380 + 3 * DAY, job_id="2")
-    resumed.say("setting", name="submitted").wait(2 * DAY).launch(30).steps(30)
+    resumed = Log("2.out", at=380 + 5 * DAY, job_id="2").launch(30)
+    resumed.say("setting", name="submitted", time=T0 + 380 + 3 * DAY).steps(30)
     seconds = spent(one_run(crashed, resumed))
     assert (seconds["unknown"], seconds["wait"]) == (3 * DAY, 2 * DAY)
 

@@ -210,7 +210,7 @@ def settle_other_rows(export: Export, own: Sequence[Row], jobs: Sequence[Job]) -
 
 
 def _follow_namesakes(export: Export, own: Sequence[Row]) -> None:
-    namesakes = defaultdict(list)
+    namesakes: dict[tuple[str | None, str | None], list[Row]] = defaultdict(list)
     for row in own:
         if row.name:
             namesakes[row.name, row.user].append(row)

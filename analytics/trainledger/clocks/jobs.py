@@ -15,13 +15,15 @@ import numpy as np
 
 from trainledger.clocks import years
 from trainledger.clocks.file_times import FileTimes
-from trainledger.clocks.zones import FURTHEST_S, Floats, WallClock
+from trainledger.clocks.zones import FURTHEST_S, SKEW_S, Floats, WallClock, whole_offset
 from trainledger.records import Clock, Setting
 from trainledger.units import DAY
 
 _Item = TypeVar("_Item")
 _LONGEST_JOB_S = 30 * DAY
-_SUFFIXES = re.compile(r"(?:\.(?:(?:std)?(?:out|err)|log|txt|gz|zst|xz|bz2|[oe][0-9]+|[0-9]))+$")
+_SUFFIXES = re.compile(
+    r"(?:\.(?:(?:std)?(?:out|err)|log|txt|gz|zst|xz|bz2|(?:[oe]|rank)[0-9]+|[0-9]))+$"
+)
 _IDENTITY = (Setting.RUN_NAME, Setting.MODEL, Setting.PARAMETERS)
 _COMPARED_STEPS = 200
 
@@ -168,8 +170,35 @@ def _copies(files: Sequence[FileTimes]) -> Iterator[tuple[FileTimes, FileTimes]]
             if two_jobs or other.source.options.cluster != file.source.options.cluster:
                 continue
             apart = times_apart(file, other, by_losses=True)
-            if apart.size >= 3 and abs((np.median(apart) + 450) % 900 - 450) <= 20:
+            same = apart.size >= 3 and abs((np.median(apart) + 450) % 900 - 450) <= 20
+            if same or ends_apart(file, other) is not None:
                 yield file, other
+
+
+def ends_apart(file: FileTimes, other: FileTimes) -> float | None:
+    """The zone offset, or 0, by which `file` ends later than a tracker in a folder below it.
+
+    Both must end on the same step, give or take a record, at one pace and with like losses.
+    """
+    if not f"{other.source.folder}/".startswith(f"{file.source.folder}/"):
+        return None
+    ours, theirs = (one.reading["steps"].drop_nulls("time") for one in (file, other))
+    if min(ours.height, theirs.height) < 2:
+        return None
+    step, own = theirs["step"].to_numpy(), ours["step"].to_numpy()
+    begin = np.flatnonzero(np.diff(own, prepend=np.inf) < 0)[-1]
+    if abs(own[-1] - step[-1]) > max(step[-1] - step[-2], own[-1] - own[-2]) + 1:
+        return None
+    losses = [one["loss"].cast(float).median() for one in (ours[int(begin) :], theirs)]
+    if None not in losses and not np.isclose(*np.array(losses, float), rtol=0.1):
+        return None
+    exact = theirs["time"].to_numpy()
+    times = np.interp(step, own[begin:], ours["time"].to_numpy()[begin:])
+    apart = (years.in_nearest_year(times, exact) - exact)[step >= own[begin] - 1]
+    slack_s = SKEW_S + (exact[-1] - exact[0]) / 50
+    if apart.size < 2 or np.ptp(apart) > slack_s:
+        return None
+    return 0.0 if abs(apart[0]) <= SKEW_S else whole_offset(float(apart[0]), SKEW_S, SKEW_S)
 
 
 def times_apart(file: FileTimes, other: FileTimes, *, by_losses: bool) -> Floats:

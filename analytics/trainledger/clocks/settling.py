@@ -11,7 +11,7 @@ from trainledger.clocks import dating, host_clock, reconciling, summer_time, sys
 from trainledger.clocks.exports import Export, match_repeated_rows, rows_of_jobs, settle_other_rows
 from trainledger.clocks.file_times import FileTimes, settled_tables, times_in
 from trainledger.clocks.host_clock import Doubts
-from trainledger.clocks.jobs import Job, find_jobs, find_series, times_apart
+from trainledger.clocks.jobs import Job, ends_apart, find_jobs, find_series, times_apart
 from trainledger.clocks.zones import WallClock
 from trainledger.notices import Notice
 from trainledger.records import Clock, Reading
@@ -111,7 +111,10 @@ def _zone_of_shared_steps(job: Job, lacking: Sequence[FileTimes]) -> str | None:
             return "UTC"
         if offset := zones.whole_offset(float(np.median(apart)), 20, 20):
             return zones.offset_name(offset)
-    return None
+    offsets = (ends_apart(file, other) for file in local for other in exact)
+    if (offset := next((each for each in offsets if each is not None), None)) is None:
+        return None
+    return zones.offset_name(offset) if offset else "UTC"
 
 
 def _share_zone(series: Sequence[Job]) -> None:

@@ -12,6 +12,7 @@ from trainledger.books import Correction, Link, Offer, Run
 from trainledger.ledger.accounts.runs import book_run
 from trainledger.ledger.launches import find_attempts
 from trainledger.ledger.launches.attempts import Draft
+from trainledger.ledger.launches.purposes import not_training
 from trainledger.ledger.launches.scheduler_rows import rows_without_logs
 from trainledger.ledger.linking.corrected import apply_corrections
 from trainledger.ledger.linking.linker import Chain, Linked, link
@@ -34,7 +35,8 @@ class Ledger:
 
 def book(logs: Logs, corrections: Sequence[Correction] = ()) -> Ledger:
     found = find_attempts(logs)
-    drafts = [draft for draft in found if not draft.only_loads_weights]
+    loading = not_training(found)
+    drafts = [draft for draft in found if draft not in loading]
     summaries = [summarise(draft) for draft in drafts]
     linked = link(summaries)
 
@@ -53,7 +55,7 @@ def book(logs: Logs, corrections: Sequence[Correction] = ()) -> Ledger:
         for chain in chains
     ]
     runs = _with_offers(runs, chains, linked)
-    return Ledger(tuple(runs), refused, _left_out(found, runs))
+    return Ledger(tuple(runs), refused, _left_out([one for one in found if one in loading], runs))
 
 
 def _links(chain: Chain, linked: Linked) -> tuple[Link, ...]:
@@ -91,7 +93,7 @@ def _with_offers(runs: Sequence[Run], chains: Sequence[Chain], linked: Linked) -
 
 def _left_out(drafts: Sequence[Draft], runs: Sequence[Run]) -> tuple[Notice, ...]:
     used = {span.source_id for run in runs for attempt in run.attempts for span in attempt.spans}
-    sources = (piece.source.id for one in drafts if one.only_loads_weights for piece in one.pieces)
+    sources = (piece.source.id for one in drafts for piece in one.pieces)
     return tuple(
         notice("only_loads_weights", source_id=source)
         for source in dict.fromkeys(sources)

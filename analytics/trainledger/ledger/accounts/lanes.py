@@ -92,7 +92,7 @@ class Lane:
 
     def _hidden_gaps(self) -> dict[int, str]:
         """The attempts whose gap before them is unknown, and why."""
-        hidden = {}
+        hidden: dict[int, str] = {}
         for index in self.descent.after_gap:
             hidden[index] = why = Unknown.LOG_MISSING
             while index > 1 and not self.drafts[index - 1].steps.size:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainledger.clocks import zones
+from trainledger.clocks import years
 from trainledger.ledger.accounts import step_times
 from trainledger.ledger.launches.attempts import Draft, Moment
 from trainledger.notices import notice
@@ -58,7 +58,7 @@ def _share_years(drafts: Sequence[Draft]) -> None:
     for at, draft in enumerate(drafts):
         if known and not draft.dated and draft.start is not None:
             _, near = min(known, key=lambda pair: abs(pair[0] - at))
-            moved = zones.beside(np.array([draft.start]), np.array([near]))[0]
+            moved = years.in_nearest_year(np.array([draft.start]), near or 0.0)[0]
             draft.shift(round((moved - draft.start) / DAY) * DAY)
             draft.dated = True
 

@@ -277,7 +277,13 @@ def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
 
 
 def _end_by_script(draft: Draft) -> None:
-    closing = next((m for m in draft.marks.get(Event.WRAPPER_END, ()) if m.value), None)
+    closings = draft.marks.get(Event.WRAPPER_END, ())
+    timed = next((mark for mark in closings if mark.duration_s), None)
+    if timed and draft.elapsed and (not draft.end or (timed.duration_s or 0) > draft.end.time):
+        draft.launch = draft.launch or Moment(0.0, draft.lead.opening, stamped=False)
+        draft.end = Moment(timed.duration_s or 0.0, timed.evidence, stamped=False)
+        draft.ends_by_script = True
+    closing = next((mark for mark in closings if mark.value), None)
     if not (closing and draft.end) or draft.elapsed or draft.row or draft.lead.has_dated_steps:
         return
     if not draft.latest(Event.END) and (time := float(closing.value or 0)) > draft.end.time:

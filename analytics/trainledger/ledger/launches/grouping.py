@@ -29,7 +29,7 @@ _WITHOUT_A_STEP = (Event.WRAPPER_START, Event.LAUNCH, Event.SETTING, Event.END, 
 
 def group_by_steps(pieces: Sequence[Piece], job_of: JobOf) -> list[Launch]:
     """The launches of the pieces that have steps."""
-    stepping = [piece for piece in pieces if piece.steps.size]
+    stepping = [piece for piece in pieces if piece.steps.size and not _is_summary(piece)]
     launches = _by_time([piece for piece in stepping if piece.start is not None], job_of)
     launches += _by_losses([piece for piece in stepping if piece.start is None], launches, job_of)
     return _without_second_counters(_with_trackers(launches), job_of)
@@ -179,14 +179,12 @@ def _without_second_counters(launches: list[Launch], job_of: JobOf) -> list[Laun
             del kept[launch]
             for piece in launch.pieces:
                 hosts[0].add(_without_steps(piece), launch.job_id)
-        elif _is_summary(launch):
-            del kept[launch]
     return list(kept)
 
 
-def _is_summary(launch: Launch) -> bool:
-    """A tracker's single record, such as W&B's summary, tells nothing about a launch."""
-    return all(is_tracker(one) and one.steps.size == 1 and not one.marks for one in launch.pieces)
+def _is_summary(piece: Piece) -> bool:
+    """A tracker's single record tells nothing about a launch."""
+    return is_tracker(piece) and piece.steps.size == 1 and not piece.marks
 
 
 def _tracks(tracker: Launch, other: Launch) -> bool:

@@ -11,6 +11,7 @@ _ENDINGS = re.compile(
 )
 _STREAM = re.compile(r"(?<![a-z])(?:std)?(?:out(?:put)?|err(?:or)?s?)(?![a-z])", re.IGNORECASE)
 _ERRORS = re.compile(r"(?<![a-z])(?:std)?err(?:or)?s?(?![a-z])|\.e\d*$", re.IGNORECASE)
+_OTHER_RANK = re.compile(r"\.rank\d+$")
 _SEPARATORS = "-_. /"
 _PER_LAUNCH = re.compile(
     r"(?:20)?\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?:[-_T/ ]{0,2}\d\d(?:[-_:.]?\d\d){1,2})?"
@@ -32,8 +33,9 @@ def file_name(source: Source) -> str:
 
 
 def file_family(source: Source) -> str:
-    """The same for `train.out`, `train.err.1.gz` and `train_error.log` in one folder."""
-    return f"{source.folder}/{_STREAM.sub('', file_name(source)).strip(_SEPARATORS)}"
+    """The same for `train.out`, `train.err.1.gz`, `train_error.log` and `train.out.rank1`."""
+    name = _ENDINGS.sub("", _OTHER_RANK.sub("", posixpath.basename(source.location)))
+    return f"{source.folder}/{_STREAM.sub('', name).strip(_SEPARATORS)}"
 
 
 def job_name_in(source: Source) -> str | None:

@@ -47,6 +47,8 @@ def opened_again(log: Log, launch: Current, at: int) -> bool:
     if mark.hint == Hint.ONCE and mark.value in launch.openings:
         return True
     if not launch.trained:
+        if mark.value in log.routine and launch.ending is None:
+            return False
         return launch.over or _restarts_start_up(log, launch, at)
     return mark.hint in (None, Hint.ONCE) or _interrupts_training(log, launch, at)
 

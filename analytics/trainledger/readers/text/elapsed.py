@@ -148,6 +148,8 @@ def _origins(steps: pl.DataFrame, marks: list[Mark]) -> tuple[Floats, int] | Non
             bounds[lap[at]] = max(bounds[lap[at]], mark.time - (laps if opens[at] else seconds)[at])
     bounds = np.maximum.accumulate(np.where(np.isinf(bounds), bounds[~np.isinf(bounds)][0], bounds))
     below = [m.time - seconds[-1] for m in marks if m.clock == clock and m.line >= lines[-1]]
+    if bounds[0] - max(below, default=np.inf) > DAY:  # The steps cannot have taken that long.
+        return None
     return np.minimum(bounds[lap], max(below, default=np.inf)), clock
 
 

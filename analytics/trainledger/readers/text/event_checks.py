@@ -15,6 +15,7 @@ _LOOSE = (Hint.WEAK, Hint.GUESSED)
 
 def tidied(marks: list[Mark], steps: Steps, *, relaunched: bool) -> list[Mark]:
     """`steps` are those of this launch. What is overruled stays as a sign of life."""
+    _demote(_routine_tracebacks(marks, steps))
     _demote([mark for mark in marks if mark.hint == Hint.GUESSED and not _fits(mark, steps)])
     _demote(_overruled_ends(marks, steps, relaunched))
     _demote(_idle_settings(marks))
@@ -38,6 +39,13 @@ def _demote(marks: list[Mark]) -> None:
     for mark in marks:
         mark.kind = Event.ALIVE
         mark.name = mark.value = mark.step = mark.duration_s = None
+
+
+def _routine_tracebacks(marks: list[Mark], steps: Steps) -> list[Mark]:
+    """A handler's traceback ends nothing in a launch that trained on after several."""
+    printed = (m for m in marks if m.hint == Hint.GUESSED and m.kind in (Event.END, Event.ALIVE))
+    survived = {steps.before(mark.line) for mark in printed} - {len(steps)}
+    return list(filter(is_caught, marks)) if len(survived) > 1 else []
 
 
 def _fits(mark: Mark, steps: Steps) -> bool:

@@ -41,7 +41,8 @@ def guess(lines: pl.Series) -> Patterns | None:
     """None if nothing in `lines` counts like a step."""
     lines = lines.str.head(1200)
     telling = lines.filter(lines.str.contains(_HINTS) & lines.str.contains("[0-9]"))
-    telling = telling.filter(~telling.str.contains(bars.DRAWING))
+    is_settings = telling.str.count_matches(r"[:=] ?(?:None|True|False)\b") >= 4
+    telling = telling.filter(~telling.str.contains(bars.DRAWING) & ~is_settings)
     patterns, stamped = _from_lines(telling)
     if not (stamped or {"elapsed", "time_of_day"} & set(patterns)):
         bar = bar_guess.training_bar(lines)

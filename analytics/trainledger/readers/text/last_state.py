@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trainledger.readers.text.grammar import Mark
+from trainledger.readers.text.loss_lines import roundness
 from trainledger.records import Event
 
 
@@ -78,6 +79,5 @@ def _logged_steps(progress: NDArray[np.float64], base: int, last: int) -> NDArra
         if len(steps) == count and np.allclose(
             steps / steps[-1] * progress[-1], progress, atol=0.02
         ):
-            roundness = max(unit for unit in (1, 5, 10, 50, 100, 500) if interval % unit == 0)
-            fitting.append((steps[-1] == last, roundness, interval, steps))
+            fitting.append((steps[-1] == last, roundness(interval), interval, steps))
     return max(fitting, key=lambda fit: fit[:3])[3] if fitting else None

@@ -21,6 +21,7 @@ from trainledger.readers.text import (
     identity,
     last_state,
     launchers,
+    loss_lines,
     phrases,
     stamp_origin,
     step_counter,
@@ -162,7 +163,7 @@ class _Scanner:
         if spec.bars and not (spec.wraps or "epoch" in spec.fields):
             steps = bars.training_only(steps, marks)
         if "progress" in steps.columns:
-            steps = last_state.expanded(steps, marks)
+            steps = loss_lines.numbered(last_state.expanded(steps, marks), marks)
         totals = (
             steps["total"].drop_nulls().unique().to_list()
             if spec.bars and spec.total is not None

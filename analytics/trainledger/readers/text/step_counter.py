@@ -148,7 +148,8 @@ def _across_epochs(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
     if spec.first_epoch is not None:
         within = True
     elif turns.any():
-        within = (gained[turns] <= 0).mean() > 0.5
+        only_rises = (gained >= 0).all() and gained.any()
+        within = (gained[turns] <= 0).mean() > 0.5 and not only_rises
     else:
         within = numbered and len(stated) > 0 and (epoch[0] <= 1 or step[0] <= 2 * interval)
     if not within:

@@ -194,6 +194,7 @@ def _score(slot: Slot, lines: list[str]) -> float:
         return 0
     steady = len(rises) == len(gains)
     score = log2(len(rises)) + 2 * prior + 4 * with_loss + steady + 2 * even
+    score += log2(1 + max(slot.values)) / 100  # A count over all epochs beats one within them.
     return float(score / 2 if slot.place.evaluating else score)
 
 

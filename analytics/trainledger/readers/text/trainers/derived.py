@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 
-from trainledger.readers.text.grammar import Mark, setting
+from trainledger.readers.text.grammar import Hint, Mark, setting
 from trainledger.records import Event, Setting
 
 
@@ -33,8 +33,17 @@ def _evaluation_so_far(found: re.Match[str]) -> Iterator[Mark]:
     yield Mark(Event.WORK_START, "evaluation", duration_s=seconds)
 
 
+def _steps_at_rate(found: re.Match[str]) -> Iterator[Mark]:
+    """From the groups `time` and `rate`. A rate has three decimals, so a low one is too coarse."""
+    if (rate := float(found["rate"])) >= 0.05:
+        mark = setting(Setting.LAST_STEP, round(float(found["time"]) * rate))
+        mark.hint = Hint.WEAK
+        yield mark
+
+
 DERIVED: dict[str, Callable[[re.Match[str]], Iterator[Mark]]] = {
     "evaluation_so_far": _evaluation_so_far,
+    "steps_at_rate": _steps_at_rate,
     "mesh": _mesh,
     "degrees": _degrees,
 }
