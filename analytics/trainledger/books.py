@@ -4,13 +4,15 @@ Times are seconds since 1970, in UTC. A run whose logs give no date or no year i
 and only the differences between its times mean anything.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import polars as pl
 
+from trainledger import ids
 from trainledger.errors import InputError
+from trainledger.ids import Landmarks
 from trainledger.notices import Notice
 from trainledger.records import Ending, Source, schema
 from trainledger.units import HOUR
@@ -25,6 +27,7 @@ ACCOUNTS = (
     "idle",
     "unknown",
 )
+_GONE = "Its log may have been deleted, or is no longer taken for a training job's."
 PHASES = ("detect", "wait", "initialise", "restore", "warmup")
 DEFAULT_PRICE = 2.5
 """Dollars per accelerator-hour, assumed until the user types their own."""
@@ -122,6 +125,8 @@ class Attempt:
 
     anchors: tuple[str, ...]
     """One token per span, which stays the same as logs grow. Ids are made of these."""
+    landmarks: tuple[Landmarks, ...] = ()
+    """For finding it by an anchor that it had when its files were read another way."""
     lane: str | None = None
     job_id: str | None = None
     job_state: str | None = None
@@ -151,10 +156,6 @@ class Attempt:
     pace_s: float | None = None
     saves: tuple[Save, ...] = ()
     spans: tuple[Span, ...] = ()
-
-    def answers_to(self, anchor: str) -> bool:
-        """Whether an id or a correction that holds `anchor` is about this attempt."""
-        return anchor in self.anchors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,7 +217,7 @@ class Correction:
     job_id: str | None
     time: float | None
     attempt: str | None = None
-    """An anchor of the attempt that is meant."""
+    """The attempt that is meant, as `ids.find` takes it."""
     other_attempt: str | None = None
     category: str | None = None
     cause: str | None = None
@@ -458,6 +459,19 @@ class Run:
         return Totals.of(entries)
 
 
+Place = tuple[Run, int]
+"""A run, and the index of one of its attempts."""
+
+
+def find_attempt(runs: Sequence[Run], key: str | None) -> Place | None:
+    """The attempt that has or had this anchor."""
+    if not key:
+        return None
+    places = [(run, index) for run in runs for index in range(len(run.attempts))]
+    found = ids.find([run.attempts[index] for run, index in places], key)
+    return None if found is None else places[found]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Analysis:
     """Everything that a set of files says."""
@@ -489,21 +503,25 @@ class Analysis:
             return max(self.runs, key=lambda run: run.end or 0.0)
         if same := [run for run in self.runs if run.id == key]:
             return same[0]
-        for run in self.runs:
-            if any(attempt.answers_to(key.removeprefix("r-")) for attempt in run.attempts):
-                return run
+        if place := find_attempt(self.runs, key.removeprefix("r-")):
+            return place[0]
         named = [run for run in self.runs if run.name == key]
         if len(named) == 1:
             return named[0]
         if named:
             ids = ", ".join(run.id for run in named)
             raise InputError(f"Several runs are called {key!r}. Give one of their ids: {ids}.")
-        raise InputError(f"No run has the id or name {key!r}. `trainledger runs` lists them.")
+        gone = f" {_GONE}" if key.startswith("r-") else ""
+        raise InputError(f"No run has the id or name {key!r}.{gone} `trainledger runs` lists them.")
 
     def incident(self, key: str) -> tuple[Run, Incident]:
         """The incident with this id (also one it had before), and its run."""
-        for run in self.runs:
-            for incident in run.incidents:
-                if run.attempts[incident.attempt].answers_to(key.removeprefix("i-")):
-                    return run, incident
-        raise InputError(f"No incident has the id {key!r}. Its log may have been deleted.")
+        if not (place := find_attempt(self.runs, key.removeprefix("i-"))):
+            raise InputError(f"No incident has the id {key!r}. {_GONE}")
+        run, index = place
+        if found := [one for one in run.incidents if one.attempt == index]:
+            return run, found[0]
+        raise InputError(
+            f"The incident {key!r} was the end of attempt {index + 1} of {run.name} ({run.id}), "
+            "which no longer counts as an interruption."
+        )

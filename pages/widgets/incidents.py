@@ -87,8 +87,8 @@ def _linked(run: Run, events: list[Event]) -> tuple[int, Incident]:
     if key := st.query_params.get("incident"):
         try:
             owner, incident = context.analysis().incident(key)
-        except InputError:
-            st.warning("The incident in this link is not in the workspace. This is the costliest.")
+        except InputError as error:
+            st.warning(plain(f"{error} This is the costliest incident."))
         else:
             if owner.id == run.id:
                 wanted = incident.group or incident.id

@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from trainledger.ids import pinned
 from trainledger.records import ReadOptions
 from trainledger.workspace import Workspace
 
@@ -42,5 +43,5 @@ def test_format_1_is_read_as_it_is_and_migrated_by_its_first_change(tmp_path):
     workspace.reread({key: {"timezone": "Asia/Tokyo"} for key in workspace.sources()})
     assert json.loads(workspace.layout.marker.read_text()) == {"format": 2}
     after = Workspace(workspace.path).analysis().run(before.id)
-    assert all(after.attempts[0].answers_to(one.correction.attempt) for one in workspace.history())
+    assert {one.correction.attempt for one in workspace.history()} == {pinned(after.attempts[0])}
     assert after.incidents[0].node == "gpu001"

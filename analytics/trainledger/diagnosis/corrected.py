@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from trainledger import hosts
-from trainledger.books import Correction, Incident, Run
+from trainledger.books import Correction, Incident, Run, find_attempt
 from trainledger.diagnosis.clues import ROUNDING_S, SCHEDULER_LAG_S
-from trainledger.ledger.outcomes import find_attempt
 from trainledger.signatures import SERVER_CATEGORIES
 
 _ACTIONS = {

@@ -6,10 +6,10 @@ attempts into runs where there is evidence (`linking`), and books and checks eac
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 from trainledger.books import Correction, Link, Offer, Run
 from trainledger.ledger.accounts.runs import book_run
+from trainledger.ledger.corrections import with_present_anchors
 from trainledger.ledger.launches import find_attempts
 from trainledger.ledger.launches.attempts import Draft
 from trainledger.ledger.launches.purposes import not_training
@@ -39,11 +39,8 @@ def book(logs: Logs, corrections: Sequence[Correction] = ()) -> Ledger:
     drafts = [draft for draft in found if draft not in loading]
     summaries = [summarise(draft) for draft in drafts]
     linked = link(summaries)
-
-    @cache
-    def find(anchor: str | None) -> int | None:
-        return next((at for at, one in enumerate(drafts) if anchor in one.anchors), None)
-
+    corrections = [with_present_anchors(one, drafts) for one in corrections]
+    find = {anchor: at for at, one in enumerate(drafts) for anchor in one.anchors}.get
     refused = apply_corrections(linked, summaries, corrections, find)
     chains = sorted(c for c in linked.chains if any(drafts[at].is_training for at in c))
     unlogged = rows_without_logs(logs.jobs, [draft.row for draft in found if draft.row])

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trainledger import ids
 from trainledger.books import Attempt, Correction, Run
 from trainledger.ledger.corrections import SLACK_S, ZONE_STEP_S
 from trainledger.records import Source
@@ -41,7 +42,7 @@ def anchoring(run: Run, index: int, other: tuple[Run, int] | None = None) -> dic
 
 
 def _fields(attempt: Attempt, prefix: str = "") -> dict[str, Any]:
-    fields = {"attempt": attempt.anchors[0], "job_id": attempt.job_id, "time": attempt.last_work}
+    fields = {"attempt": ids.pinned(attempt), "job_id": attempt.job_id, "time": attempt.last_work}
     return {prefix + name: value for name, value in fields.items()}
 
 

@@ -1,7 +1,9 @@
 """Finds the attempt that a person's correction is about, and takes planned pauses out."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from trainledger import ids
 from trainledger.books import Attempt, Correction, Run
 from trainledger.ledger.accounts.entries import Entry, seconds_in, without
 from trainledger.units import HOUR
@@ -13,9 +15,23 @@ SLACK_S = 2.0
 """Logs and schedulers round their times."""
 
 
+def with_present_anchors(correction: Correction, attempts: Sequence[ids.Anchored]) -> Correction:
+    """Naming its attempts by the anchors that they have now, if they are among `attempts`."""
+
+    def present(key: str | None) -> str | None:
+        at = ids.find(attempts, key) if ids.is_pinned(key) else None
+        return key if at is None else attempts[at].anchors[0]
+
+    return replace(
+        correction,
+        attempt=present(correction.attempt),
+        other_attempt=present(correction.other_attempt),
+    )
+
+
 def index_of(attempts: Sequence[Attempt], anchor: str | None) -> int | None:
-    """The attempt that answers to `anchor`."""
-    return next((n for n, one in enumerate(attempts) if anchor and one.answers_to(anchor)), None)
+    """The attempt that has `anchor` now."""
+    return next((n for n, one in enumerate(attempts) if anchor in one.anchors), None)
 
 
 def corrections_of(

@@ -3,19 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trainledger.books import Correction, Run
-from trainledger.ledger.corrections import clock_shift, index_of, pause_span
+from trainledger.books import Correction, Place, Run, find_attempt
+from trainledger.ledger.corrections import clock_shift, pause_span
 from trainledger.notices import Notice, notice
-
-Place = tuple[Run, int]
-"""A run, and the index of one of its attempts."""
-
-
-def find_attempt(runs: Sequence[Run], anchor: str | None) -> Place | None:
-    for run in runs if anchor else ():
-        if (index := index_of(run.attempts, anchor)) is not None:
-            return run, index
-    return None
 
 
 def outcomes(
@@ -44,11 +34,13 @@ def outcomes(
 
 
 def _on_present_clock(correction: Correction, place: Place, other: Place | None) -> Correction:
-    """With its times as the files are read now."""
+    """With its anchors and times as the files are read now."""
     attempt = place[0].attempts[place[1]]
     shift = clock_shift(correction, attempt)
     return replace(
         correction,
+        attempt=attempt.anchors[0],
+        other_attempt=other[0].attempts[other[1]].anchors[0] if other else None,
         time=attempt.last_work if place[0].dated else None,
         start=None if correction.start is None else correction.start + shift,
         end=None if correction.end is None else correction.end + shift,

@@ -1,6 +1,5 @@
 """Gives each file to the format that its content fits best."""
 
-import hashlib
 import importlib
 import pkgutil
 import re
@@ -15,6 +14,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from trainledger import ids
 from trainledger.errors import InputError
 from trainledger.notices import Notice, notice, refusal
 from trainledger.readers import archives, decoding
@@ -167,9 +167,7 @@ def format_named(name: str) -> Format | None:
 
 
 def source_id(path: str, options: ReadOptions) -> str:
-    """The same for a path, host and cluster, whatever the file holds by now."""
-    key = "\0".join((path, options.host or "", options.cluster or ""))
-    return "s-" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:12]
+    return ids.source_id(path, options.host, options.cluster)
 
 
 def check_options(options: ReadOptions) -> None:

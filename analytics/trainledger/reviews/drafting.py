@@ -7,7 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from trainledger.books import DEFAULT_PRICE
+from trainledger.books import DEFAULT_PRICE, find_attempt
 from trainledger.errors import InputError
 from trainledger.reviews import drafts, publishing
 from trainledger.reviews.drafts import Draft, Notes
@@ -67,9 +67,10 @@ def create(workspace: Workspace, run: str | None, author: str, **window_and_pric
 
 def _before(workspace: Workspace, run_id: str) -> Draft | None:
     """The run's latest review that was published or has actions. The run's id may be newer."""
-    anchors = {key for one in workspace.analysis().run(run_id).attempts for key in one.anchors}
+    runs = workspace.analysis().runs
     for listed in drafts.listing(workspace):
-        if listed.run_id == run_id or listed.run_id.removeprefix("r-") in anchors:
+        place = find_attempt(runs, listed.run_id.removeprefix("r-"))
+        if place and place[0].id == run_id:
             draft = drafts.load(workspace, listed.id)
             if draft.notes.actions or publishing.versions(workspace, draft.id):
                 return draft

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainledger.books import Analysis, Correction, Run
-from trainledger.ledger.corrections import anchored, index_of
+from trainledger.ledger.corrections import anchored, index_of, with_present_anchors
 from trainledger.notices import Notice
 from trainledger.units import counted, when
 from trainledger.views.notices.single import remedy, statement
@@ -63,9 +63,10 @@ def listed(analysis: Analysis, run: Run, history: Sequence[HistoryEntry]) -> lis
     """The corrections that concern `run` or have lost their attempt, the latest first."""
     in_force = {one.id: one for other in analysis.runs for one in other.corrections}
     lost = {one.id: one for one in analysis.unmatched}
-    rows = []
+    attempts, rows = [one for other in analysis.runs for one in other.attempts], []
     for entry in reversed(history):
         one = in_force.get(entry.correction.id, entry.correction)
+        one = with_present_anchors(one, attempts)
         index = anchored(run, one)
         index = index_of(run.attempts, one.other_attempt) if index is None else index
         if index is None and one.id not in lost and not _concerns(one, run, analysis):

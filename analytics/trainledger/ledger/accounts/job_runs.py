@@ -4,13 +4,13 @@ A chain gives way to logs. It keeps only the jobs that lie outside the runs that
 jobs, so no hour counts twice, and each unbroken stretch of those is a run.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
+from trainledger import ids
 from trainledger.books import RUN_STEPS, Attempt, Correction, Run, Trust
 from trainledger.ledger.accounts import entries as rows
 from trainledger.ledger.accounts.entries import Entry
@@ -86,8 +86,7 @@ def _is_covered(row: Row, runs: Sequence[Run]) -> bool:
 
 
 def _anchor(row: Row) -> str:
-    """No zone changes the seconds past the quarter hour, which tell a job's requeues apart."""
-    return hashlib.sha256(f"({row.job_id!r}, {row.start % 900})".encode()).hexdigest()[:12]
+    return ids.job_anchor(row.job_id, row.start)
 
 
 def _with_job_anchors(runs: Sequence[Run], heirs: dict[str, str]) -> Iterator[Run]:

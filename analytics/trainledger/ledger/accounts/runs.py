@@ -189,6 +189,7 @@ def _attempt(lane: Booking, index: int) -> Attempt:
     hosts = [m for m in draft.marks.get(Event.SETTING, ()) if m.name == Setting.HOST]
     return Attempt(
         anchors=draft.anchors,
+        landmarks=draft.landmarks,
         lane=draft.lane,
         job_id=draft.job_id,
         job_state=draft.row.state if draft.row and draft.closes_job else None,

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from trainledger.books import Evidence
+from trainledger.ids import Landmarks
 from trainledger.ledger.launches import names
 from trainledger.ledger.launches.endings import find_ending
+from trainledger.ledger.launches.landmarks import distinct_anchors
 from trainledger.ledger.launches.launch import BEGINNINGS, Launch, fullness
 from trainledger.ledger.launches.marks import Mark
 from trainledger.ledger.launches.order import in_order
 from trainledger.ledger.launches.pauses import Pause, find_pauses
-from trainledger.ledger.launches.pieces import Piece, anchor, each_step_once
+from trainledger.ledger.launches.pieces import Piece, each_step_once
 from trainledger.ledger.launches.scheduler_rows import Row
 from trainledger.ledger.launches.step_records import Steps, median
 from trainledger.ledger.logs import Logs
@@ -69,6 +71,7 @@ class Draft:
     base: int | None = None
     """The step before its first, on its own counter."""
     anchors: tuple[str, ...] = ()
+    landmarks: tuple[Landmarks, ...] = ()
     leaps: Sequence[tuple[float, float]] = ()
     """Hours that its clock may have skipped."""
     clock_back_s: float = 0.0
@@ -368,14 +371,8 @@ def _reached_its_goal(draft: Draft) -> bool:
 
 
 def _give_anchors(drafts: Sequence[Draft]) -> None:
-    """Two files of one name that start in the same second are told apart by their folders."""
     taken: set[str] = set()
     for draft in drafts:
         pieces = sorted(draft.pieces, key=lambda one: (not one.of_a_trainer, one.start or 0.0))
-        tokens = [
-            anchor(piece.anchor, piece.source.path) if piece.anchor in taken else piece.anchor
-            for piece in pieces
-            if piece.anchor
-        ]
-        draft.anchors = tuple(dict.fromkeys(tokens))
-        taken.update(tokens)
+        draft.landmarks = tuple(piece.landmarks for piece in pieces if piece.landmarks)
+        draft.anchors = distinct_anchors(draft.landmarks, taken)

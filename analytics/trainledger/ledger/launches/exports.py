@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from trainledger import ids
 from trainledger.ledger.launches.launch import BEGINNINGS
-from trainledger.ledger.launches.pieces import Piece, anchor
+from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.launches.step_records import ABSENT, Steps, median
 from trainledger.records import Clock
 
@@ -114,11 +115,14 @@ def _row_after(piece: Piece, other: Piece) -> int:
 
 def _parts(piece: Piece, rows: Sequence[int]) -> Iterator[Piece]:
     for low, high in itertools.pairwise([0, *rows, piece.steps.size]):
-        steps = piece.steps[low:high]
+        steps, marks = piece.steps[low:high], piece.landmarks
+        if low and marks:
+            anchor = ids.part_anchor(marks.anchor, steps["step"][0])
+            marks = replace(marks, anchor=anchor, names=())
         yield replace(
             piece,
             steps=steps,
             first_line=int(steps["line"].min()),
             last_line=int(steps["line"].max()),
-            anchor=anchor(piece.anchor, int(steps["step"][0])) if low else piece.anchor,
+            landmarks=marks,
         )

@@ -1,6 +1,5 @@
 """Splits each log into pieces at its `launch` events, which `readers/launches` has placed."""
 
-import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from trainledger.books import Evidence, Span
+from trainledger.ids import Landmarks
 from trainledger.ledger.launches import garbled
+from trainledger.ledger.launches.landmarks import find_landmarks
 from trainledger.ledger.launches.marks import Mark
 from trainledger.ledger.launches.step_records import FIGURES, NO_STEPS, Steps
 from trainledger.ledger.logs import Logs
@@ -61,9 +62,7 @@ class Piece:
     """That of its steps, else of its first stamp."""
     rank: int | None = None
     """The rank that printed its first step, where the line says."""
-    anchor: str = ""
-    other_anchors: tuple[str, ...] = ()
-    """Its anchors from before the log's text, or its path, was known to name its job."""
+    landmarks: Landmarks | None = None
     renumbered: int = 0
     """What was added to its step numbers to match its trainer's own."""
     settings: dict[str, str] = field(init=False)
@@ -205,11 +204,8 @@ def _pieces(
             clock=clocks[0] if clocks else Clock.RELATIVE,
             rank=steps["rank"][low] if rows.size else None,
         )
-        spelt = [m.spelt for m in own if m.instant and m.after is None and not m.reported]
-        spelt += [steps["spelt"][row] for row in timed]
-        names = dict.fromkeys(filter(None, (piece.job_id, source.job_id, piece.stem))) or [""]
-        piece.anchor, *others = (anchor(n, stream, lane, spelt[:1] or min(lines)) for n in names)
-        piece.other_anchors = tuple(others)
+        spelt = [steps["spelt"][low + int(row)] for row in _outermost(np.flatnonzero(~blank))]
+        piece.landmarks = find_landmarks(piece, spelt, _next_job(marks, last))
         pieces.append(piece)
     if by_line and pieces:
         _close_gaps(pieces, source.lines)
@@ -231,8 +227,13 @@ def _leads(mark: Mark, launch: Mark) -> bool:
     return mark.kind == Event.WRAPPER_START and mark.position == launch.position
 
 
-def anchor(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+def _outermost(rows: np.ndarray) -> list[int]:
+    return [*rows[:2], *rows[2:][-1:]]
+
+
+def _next_job(marks: Sequence[Mark], start: int) -> str | None:
+    following = (marks[at] for at in range(start, min(start + 64, len(marks))))
+    return next((mark.value for mark in following if mark.name == Setting.JOB_ID), None)
 
 
 def _close_gaps(pieces: Sequence[Piece], lines: int) -> None:

@@ -195,7 +195,7 @@ def _shared_out(piece: Piece, launches: Sequence[Launch]) -> Iterator[tuple[Laun
     for number, (index, marks) in enumerate(sorted(parts.items()), 1):
         last_line = piece.last_line if number == len(parts) else max(m.line for m in marks)
         part = replace(piece, marks=marks[::-1], first_line=first_line, last_line=last_line)
-        part.anchor = piece.anchor if number == 1 else ""
+        part.landmarks = piece.landmarks if number == 1 else None
         yield launches[index], part
         first_line = last_line + 1
 

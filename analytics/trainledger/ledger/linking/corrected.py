@@ -15,7 +15,7 @@ def apply_corrections(
     linked: Linked,
     launches: Sequence[Summary],
     corrections: Iterable[Correction],
-    find: Callable[[str | None], int | None],
+    find: Callable[[str], int | None],
 ) -> dict[str, Notice]:
     """Changes `linked`, oldest correction first. Returns the refusals, by correction id.
 
@@ -23,11 +23,12 @@ def apply_corrections(
     """
     refused = {}
     for correction in sorted(corrections, key=lambda one: one.created):
-        if correction.kind not in ("split", "merge") or (own := find(correction.attempt)) is None:
+        own = find(correction.attempt or "")
+        if correction.kind not in ("split", "merge") or own is None:
             continue
         if correction.kind == "split":
             _split(linked, own)
-        elif (other := find(correction.other_attempt)) is None:
+        elif (other := find(correction.other_attempt or "")) is None:
             refused[correction.id] = notice("merge_lacks_run")
         elif why := _merge(linked, launches, own, other):
             refused[correction.id] = why

@@ -1,0 +1,164 @@
+"""The ids of sources, runs and incidents, and how an id that was given earlier is found again.
+
+A run's or an incident's id holds an *anchor* of its attempt: a hash of a file's job id or name and
+the first stamp of the launch as it is written, or else the launch's first line. People store ids,
+so the texts that are hashed here must never change.
+
+A better reader or another date order may find that a launch begins at another stamp or line. An
+anchor that no attempt has is therefore looked for among those that each could have had.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import chain
+from typing import Protocol
+
+from trainledger.units import DAY
+
+_KEY = re.compile(r"(?P<anchor>[0-9a-f]{12})(?:@(?P<source_id>.+))?")
+_EPOCH = date(1970, 1, 1)
+_DATES_S = (9e8, 4e9)
+"""Other times are elapsed ones."""
+_NO_YEAR = 2000
+"""A stamp without a year is read as in this one, until something gives it another."""
+_YEARS = range(2015, 2036)
+_MISREAD_STAMPS = 6
+_QUARTER_HOUR_S = 900
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def _quoted(text: str | None) -> str:
+    return "None" if text is None else repr(str(text))
+
+
+def source_id(path: str, host: str | None, cluster: str | None) -> str:
+    """The same for a path, host and cluster, whatever the file holds by now."""
+    return "s-" + _hash("\0".join((path, host or "", cluster or "")))
+
+
+def stamp_anchor(name: str, stream: str | None, lane: str | None, stamp: float) -> str:
+    return _hash(f"({_quoted(name)}, {_quoted(stream)}, {_quoted(lane)}, [{float(stamp)}])")
+
+
+def line_anchor(name: str, stream: str | None, lane: str | None, line: int) -> str:
+    return _hash(f"({_quoted(name)}, {_quoted(stream)}, {_quoted(lane)}, {int(line)})")
+
+
+def namesake_anchor(anchor: str, path: str) -> str:
+    """For a launch whose anchor an earlier one has taken."""
+    return _hash(f"({_quoted(anchor)}, {_quoted(path)})")
+
+
+def part_anchor(anchor: str, step: int) -> str:
+    """For the part of a tracker's export that begins at `step`."""
+    return _hash(f"({_quoted(anchor)}, {int(step)})")
+
+
+def job_anchor(job_id: str | None, start: float) -> str:
+    """No zone changes the seconds past the quarter hour, which tell a job's requeues apart."""
+    return _hash(f"({_quoted(job_id)}, {float(start) % _QUARTER_HOUR_S})")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Landmarks:
+    """What one file shows of a launch: its anchor, and what an earlier one could be made of."""
+
+    anchor: str
+    dated: bool
+    """Whether the anchor holds a date. If not, any file of the same name may share it."""
+    source_id: str
+    path: str
+    stream: str | None = None
+    lane: str | None = None
+    names: tuple[str, ...] = ()
+    stamps: tuple[float, ...] = ()
+    """As written, the likeliest first."""
+    lines: tuple[int, int] = (1, 0)
+    """The first and the last that it could have been thought to begin at."""
+
+    def possible_anchors(self) -> Iterator[str]:
+        """The likeliest first."""
+        for anchor in self._plain_anchors():
+            yield anchor
+            yield namesake_anchor(anchor, self.path)
+
+    def _plain_anchors(self) -> Iterator[str]:
+        yield self.anchor
+        for stamp in chain(self.stamps, *map(_misread, self.stamps[:_MISREAD_STAMPS])):
+            yield from (stamp_anchor(name, self.stream, self.lane, stamp) for name in self.names)
+        for line in range(self.lines[0], self.lines[1] + 1):
+            yield from (line_anchor(name, self.stream, self.lane, line) for name in self.names)
+
+
+def _misread(stamp: float) -> Iterator[float]:
+    """The same digits in another year, or with year, month and day in another order."""
+    if not _DATES_S[0] < stamp < _DATES_S[1]:
+        return
+    day = _EPOCH + timedelta(days=stamp // DAY)
+    short = day.year % 100
+    years = _YEARS if day.year <= _NO_YEAR + 1 else (_NO_YEAR, day.year - 1, day.year + 1)
+    others = [(year, day.month, day.day) for year in years]
+    others += [(day.year, day.day, day.month), (2000 + day.day, day.month, short)]
+    others += [(2000 + day.day, short, day.month), (2000 + day.month, day.day, short)]
+    for other in others:
+        with suppress(ValueError):
+            yield stamp + (date(*other) - day).days * DAY
+
+
+class Anchored(Protocol):
+    """An attempt."""
+
+    @property
+    def anchors(self) -> tuple[str, ...]: ...
+
+    @property
+    def landmarks(self) -> tuple[Landmarks, ...]: ...
+
+
+def pinned(attempt: Anchored) -> str:
+    """Its anchor with its file, which no namesake can take. A correction stores this."""
+    anchor = attempt.anchors[0]
+    return f"{anchor}@{attempt.landmarks[0].source_id}" if attempt.landmarks else anchor
+
+
+def is_pinned(key: str | None) -> bool:
+    return "@" in (key or "")
+
+
+def find(attempts: Sequence[Anchored], key: str | None) -> int | None:
+    """The index of the attempt that has or had this anchor, plain or `pinned`.
+
+    Give every attempt there is: one that has the anchor wins over one that could have had it.
+    """
+    if not (parts := _KEY.fullmatch(key or "")):
+        return None
+    anchor, source = parts["anchor"], parts["source_id"]
+    shown = [(at, marks) for at, one in enumerate(attempts) for marks in one.landmarks]
+    if source is None:
+        exact = next((at for at, one in enumerate(attempts) if anchor in one.anchors), None)
+        return _likeliest(shown, anchor) if exact is None else exact
+    if own := [(at, marks) for at, marks in shown if marks.source_id == source]:
+        exact = next((at for at, _ in own if anchor in attempts[at].anchors), None)
+        return _likeliest(own, anchor) if exact is None else exact
+    # The file is gone, but it may have come back by another path.
+    return next((at for at, marks in shown if marks.dated and marks.anchor == anchor), None)
+
+
+def _likeliest(shown: Sequence[tuple[int, Landmarks]], anchor: str) -> int | None:
+    """None if it fits launches in different files, as a line of any `train.log` may."""
+    fits = []
+    for at, marks in shown:
+        ranks = (rank for rank, one in enumerate(marks.possible_anchors()) if one == anchor)
+        if (rank := next(ranks, None)) is not None:
+            fits.append((rank, at, marks.source_id))
+    if not fits:
+        return None
+    _, best, source = min(fits)
+    return best if all(at == best or other == source for _, at, other in fits) else None

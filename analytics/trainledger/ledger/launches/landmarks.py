@@ -1,0 +1,55 @@
+"""Gives each launch the anchors that its ids are made of."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from trainledger import ids
+
+if TYPE_CHECKING:
+    from trainledger.ledger.launches.pieces import Piece
+
+_STAMPS = 8
+_LINES = 128
+
+
+def find_landmarks(
+    piece: "Piece", step_stamps: Sequence[float], next_job: str | None
+) -> ids.Landmarks:
+    """The anchor is made of its job id or name, and its first stamp that no step precedes.
+
+    `next_job` is the id that its file states next, which it had if the two were read as one.
+    """
+    source, first_line = piece.source, piece.first_line
+    names = [*dict.fromkeys(filter(None, (piece.job_id, source.job_id, piece.stem)))] or [""]
+    opening = (m.spelt for m in piece.marks if m.instant and m.after is None and not m.reported)
+    first = next(opening, step_stamps[0] if step_stamps else None)
+    others = list(dict.fromkeys(m.spelt for m in piece.marks if m.spelt is not None))[:_STAMPS]
+    dated = first is not None and piece.start is not None
+    if first is None:
+        anchor = ids.line_anchor(names[0], piece.stream, piece.lane, first_line)
+    else:
+        anchor = ids.stamp_anchor(names[0], piece.stream, piece.lane, first)
+    lines = _LINES if piece.of_a_trainer else 0
+    return ids.Landmarks(
+        anchor=anchor,
+        dated=dated,
+        source_id=source.id,
+        path=source.path,
+        stream=piece.stream,
+        lane=piece.lane,
+        names=(*names, next_job) if next_job and next_job not in names else tuple(names),
+        stamps=tuple(dict.fromkeys(t for t in (first, *step_stamps, *others) if t is not None)),
+        lines=(first_line, min(piece.last_line, first_line + lines)),
+    )
+
+
+def distinct_anchors(landmarks: Iterable[ids.Landmarks], taken: set[str]) -> tuple[str, ...]:
+    """One launch's anchors, which are added to `taken`. Namesakes are told apart by their paths."""
+    anchors = []
+    for marks in landmarks:
+        anchor = marks.anchor
+        while anchor in taken:
+            anchor = ids.namesake_anchor(anchor, marks.path)
+        anchors.append(anchor)
+    taken.update(anchors)
+    return tuple(dict.fromkeys(anchors))
