@@ -6,6 +6,7 @@ from pages.widgets import context, corrections, incidents, preflight
 from pages.widgets.naming import name_run
 
 st.title("Incidents")
+incidents.follow_link()
 run = context.select_run(required=False)
 price = context.price()
 if run:

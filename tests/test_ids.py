@@ -78,7 +78,7 @@ def test_what_is_learnt_later_loses_no_id_and_no_correction(tmp_path, change):
     before = workspace.analysis().run()
     workspace.correct(kind="cause", author="Ada", category="storage", **anchoring(before, 0))
     if change == "date order":
-        workspace.reread(dict.fromkeys(workspace.sources(), {"date_order": "mdy"}))
+        workspace.reread({key: {"date_order": "mdy"} for key in workspace.sources()})
     else:
         job = "77" if change == "job id" else "STEP"
         kill = f"slurmstepd: error: *** JOB {job} ON gpu1 CANCELLED AT 2026-03-04T08:05:00 ***\n"

@@ -88,7 +88,8 @@ def select_run(required: bool = True) -> Run | None:
 
 def _choose() -> None:
     st.query_params["run"] = st.session_state["_run_choice"]
-    st.query_params.pop("entry", None)
+    for name in ("entry", "incident"):
+        st.query_params.pop(name, None)
 
 
 def _wanted(found: Analysis) -> Run:

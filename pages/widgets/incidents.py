@@ -82,18 +82,27 @@ def show_ranking(run: Run, price: float) -> None:
         _show_event(run, events[place], incident, price)
 
 
-def _linked(run: Run, events: list[Event]) -> tuple[int, Incident]:
-    """The incident in the address and its event's place; else the costliest."""
+def follow_link() -> None:
+    """Chooses the run of the incident in the address, which a split may have put in another."""
     if key := st.query_params.get("incident"):
         try:
-            owner, incident = context.analysis().incident(key)
+            run, incident = context.analysis().incident(key)
         except InputError as error:
-            st.warning(plain(f"{error} This is the costliest incident."))
-        else:
-            if owner.id == run.id:
-                wanted = incident.group or incident.id
-                groups = [event.first.group or event.first.id for event in events]
-                return groups.index(wanted), incident
+            st.warning(plain(error), icon=":material/link_off:")
+            del st.query_params["incident"]
+            return
+        for name, present in (("run", run.id), ("incident", incident.id)):
+            if st.query_params.get(name) != present:
+                st.query_params[name] = present
+
+
+def _linked(run: Run, events: list[Event]) -> tuple[int, Incident]:
+    """The incident in the address and its event's place; else the costliest."""
+    key = st.query_params.get("incident")
+    for incident in run.incidents:
+        if incident.id == key:
+            groups = [event.first.group or event.first.id for event in events]
+            return groups.index(incident.group or incident.id), incident
     return 0, events[0].first
 
 

@@ -179,7 +179,9 @@ def test_a_cause_or_a_note_needs_no_new_ledger_and_a_split_does(workspace, logs,
     anew = pipeline.analyze(workspace.readings(), workspace.corrections())
     for same in (anew, Workspace(workspace.path).analysis()):
         assert same.run().incidents == found.run().incidents
-        assert [one.id for one in same.run().corrections] == [one.id for one in workspace.corrections()]
+        assert [one.id for one in same.run().corrections] == [
+            one.id for one in workspace.corrections()
+        ]
         assert same.faults.equals(found.faults)
     assert "gpu001" in found.faults["node"] and "gpu003" not in found.faults["node"]
     workspace.correct(kind="split", author="Ada", time=played.attempts[1].end - 5)

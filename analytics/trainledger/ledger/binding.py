@@ -7,12 +7,16 @@ two attempts is bound to neither.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
+
+import numpy as np
 
 from trainledger import ids
 from trainledger.books import Attempt, Correction, Run
+from trainledger.clocks import years
 from trainledger.ledger.corrections import SLACK_S, ZONE_STEP_S
-from trainledger.records import Source
+from trainledger.records import PLACEHOLDER_YEAR, Source
 from trainledger.units import HOUR
 
 NOT_FOUND = ""
@@ -21,6 +25,7 @@ may have been changed since, so from then on it takes more than a fitting time t
 
 _EXACT_S = 0.51
 _WIDEST_OFFSET_S = 26 * HOUR
+_IN_PLACEHOLDER_YEAR = datetime(PLACEHOLDER_YEAR, 7, 1, tzinfo=UTC).timestamp()
 _UTC = ("UTC", "Etc/UTC", "+00:00")
 
 
@@ -59,7 +64,11 @@ def bind(
     named = [(correction.job_id, correction.time)]
     if correction.kind == "merge":
         named.append((correction.other_job_id, correction.other_time))
-    found = [_meant(correction, job_id, time, runs, unsure) for job_id, time in named]
+    found = [
+        _meant(correction, job_id, time, runs, unsure)
+        or _meant_in_another_year(correction, job_id, time, runs, unsure)
+        for job_id, time in named
+    ]
     attempts = [one for one in found if one]
     if len(attempts) < len(named):
         return replace(correction, attempt=NOT_FOUND)
@@ -116,6 +125,29 @@ def _meant(
         return None if offset[1:] and (moved or retried) else found[0]
     rivals = [one for one in offset if one is not found[0]]
     return None if moved or retried or rivals else found[0]
+
+
+def _meant_in_another_year(
+    correction: Correction,
+    job_id: str | None,
+    time: float | None,
+    runs: Sequence[Run],
+    unsure: Collection[str] | None,
+) -> Attempt | None:
+    """A log whose stamps have no year may have been given one then and none now, or the reverse."""
+    if time is None or unsure is None:
+        return None
+    found = []
+    for run in runs:
+        if run.start and _lacks_year(time if run.dated else run.start):
+            moved = years.in_nearest_year(np.array([time]), run.start)[0]
+            found.append(_meant(correction, job_id, float(moved), [run], unsure))
+    attempts = [one for one in found if one]
+    return attempts[0] if len(attempts) == 1 else None
+
+
+def _lacks_year(time: float) -> bool:
+    return bool(abs(years.years_between(time, _IN_PLACEHOLDER_YEAR)) <= 1)
 
 
 def _distance(attempt: Attempt, time: float) -> float:
