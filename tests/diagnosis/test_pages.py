@@ -38,7 +38,7 @@ def test_a_link_opens_one_incident_of_a_crash_loop(opened, tmp_path):
     app = opened("incidents", incident=third.id)
     assert app.subheader[0].value.startswith("Crash loop of 3")
     assert app.selectbox(key="_member").value == third.id
-    assert "not in the workspace" in opened("incidents", incident="i-gone").warning[0].value
+    assert "may have been deleted" in opened("incidents", incident="i-gone").warning[0].value
 
 
 def test_a_split_and_a_merge_are_listed_and_undone(opened, tmp_path):

@@ -1,6 +1,7 @@
 """Corrections stay with their attempts, and those that do not apply say why."""
 
 import re
+from datetime import date
 
 import pytest
 
@@ -87,6 +88,27 @@ def test_a_stored_time_that_fits_two_attempts_binds_to_neither_then_or_later(wor
         workspace.import_paths([hourly], ReadOptions(timezone=zone))
         assert {one.category for one in workspace.analysis().run().incidents} == {"software"}
         assert "no attempt is clearly that one" in states(workspace)[0]
+
+
+def test_a_stored_correction_that_is_refused_is_listed(workspace, hourly):
+    workspace.import_paths([hourly])
+    as_format_1(workspace, "note", workspace.analysis().run().attempts[3], text="No incident")
+    assert states(workspace)[0].startswith("Refused: ")
+
+
+@pytest.mark.parametrize("year_then", [2000, 2026])
+def test_a_stored_time_binds_though_its_log_has_gained_or_lost_its_year(
+    workspace, hourly, year_then
+):
+    if year_then == 2026:
+        hourly.write_text(hourly.read_text().replace("2026-03-02", "03/02"))
+    workspace.import_paths([hourly])
+    run = workspace.analysis().run()
+    assert run.dated == (year_then == 2000)
+    days = (date(2026, 3, 2) - date(2000, 3, 2)).days * (-1 if run.dated else 1)
+    as_format_1(workspace, "cause", run.attempts[1], moved=days * 86400, category="storage")
+    categories = [one.category for one in workspace.analysis().run().incidents]
+    assert categories == ["software", "storage", "software"]
 
 
 def test_a_stored_job_with_one_attempt_binds_in_any_zone(workspace, tmp_path):

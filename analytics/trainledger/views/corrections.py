@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trainledger.books import Analysis, Correction, Run
+from trainledger.ledger.binding import bind, unsure_files
 from trainledger.ledger.corrections import anchored, index_of, with_present_anchors
 from trainledger.notices import Notice
 from trainledger.units import counted, when
@@ -64,9 +65,10 @@ def listed(analysis: Analysis, run: Run, history: Sequence[HistoryEntry]) -> lis
     in_force = {one.id: one for other in analysis.runs for one in other.corrections}
     lost = {one.id: one for one in analysis.unmatched}
     attempts, rows = [one for other in analysis.runs for one in other.attempts], []
+    unsure = unsure_files(analysis.sources)
     for entry in reversed(history):
         one = in_force.get(entry.correction.id, entry.correction)
-        one = with_present_anchors(one, attempts)
+        one = with_present_anchors(bind(one, analysis.runs, unsure), attempts)
         index = anchored(run, one)
         index = index_of(run.attempts, one.other_attempt) if index is None else index
         if index is None and one.id not in lost and not _concerns(one, run, analysis):
