@@ -37,7 +37,7 @@ warnings(context.workspace().damage())
 if analysis.runs and (waiting := run_list.offers_sentence(runs)):
     st.caption(f":material/link: {waiting}")
 if context.can_edit():
-    upload.drop_zone()
+    upload.drop_zone(folded=bool(analysis.runs))
     if not analysis.runs:
         upload.first_steps()
 elif not analysis.sources:

@@ -79,6 +79,73 @@ def test_a_link_to_an_entry_that_is_gone_says_so(cli, opened, logs):
     assert any("entry in this link" in one.value for one in opened("run", entry="3").warning)
 
 
+def test_a_run_without_a_step_shows_its_last_words_and_no_ratio(cli, opened, tmp_path):
+    (log := tmp_path / "slurm-7.out").write_text(
+        "Mon Mar  2 08:00:00 UTC 2026\n"
+        "> initializing torch distributed ...\n"
+        "Traceback (most recent call last):\n"
+        '  File "pretrain_gpt.py", line 9, in <module>\n'
+        "KeyError: 'vocabulary'\n"
+        "Mon Mar  2 08:02:00 UTC 2026\n"
+    )
+    out = cli("import", log)[1]
+    assert f"{log}, line 5: KeyError: 'vocabulary'" in out and "ETT" not in out
+    page = opened("run")
+    assert not page.metric
+    assert any('<mark data-line="5">KeyError' in one.proto.body for one in page.get("html"))
+    listed = opened("runs").dataframe[0].value
+    assert "Goodput" not in listed and "KeyError" in listed["Ending"][0]
+
+
+@pytest.fixture
+def late_logs(tmp_path):
+    """Six runs that state no zone, and whose logs begin at step 500."""
+    (folder := tmp_path / "late").mkdir()
+    for day in range(1, 7):
+        lines = [f"  save ...... /ckpt/model{day}-a", "loading checkpoint from x at iteration 500"]
+        lines += [
+            f" [2026-03-0{day} 08:{minute:02}:00] iteration {501 + minute}/ 900 | consumed "
+            "samples: 8 | elapsed time per iteration (ms): 60000.0 | lm loss: 2.0E+00 |"
+            for minute in range(30)
+        ]
+        (folder / f"model{day}-{day}000.out").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def test_a_list_of_runs_says_once_why_they_are_estimates(cli, opened, late_logs):
+    for command in (["import", late_logs], ["analyze", late_logs], ["runs"]):
+        _, out, err = cli(*command)
+        [line] = [one for one in (out + err).splitlines() if "the logs begin at step" in one]
+        assert line.startswith("Trust estimated: ") and "Add the run's earlier logs." in line
+    page = opened("runs")
+    assert all("earlier logs" in why for why in page.dataframe[0].value["Why this trust"])
+    for name in ("runs", "run", "health", "fix", "fabric"):
+        page = opened(name)
+        said = [one.value for one in (*page.caption, *page.markdown, *page.warning, *page.text)]
+        assert sum("earlier logs" in one for one in said) == 1, name
+
+
+def test_an_assumed_zone_is_said_wherever_a_time_is(cli, opened, late_logs, tmp_path):
+    def said():
+        cli("report", "--output", review := tmp_path / "review.md")
+        return {
+            "list": cli("runs")[1],
+            "json": " ".join(json.loads(cli("runs", "--json")[1])["warnings"]),
+            "page": " ".join(opened("runs").dataframe[0].value["Notes"]),
+            "run": " ".join(one.value for one in opened("run").caption),
+            "review": review.read_text(),
+        }
+
+    signs = {"list": "UTC?", "json": "--timezone"}
+    assert "give --timezone" in cli("import", late_logs)[2]
+    for place, text in (before := said()).items():
+        assert signs.get(place, "zone assumed") in text, place
+    assert "All times are in UTC" not in before["review"] and "--timezone" not in before["review"]
+    cli("import", late_logs, "--timezone", "Europe/Berlin")
+    for place, text in said().items():
+        assert signs.get(place, "zone assumed") not in text, place
+
+
 def test_trust_stands_beside_every_goodput(cli, opened, logs, tmp_path):
     [run] = json.loads(cli("import", logs, "--json")[1])["runs"]
     assert run["trust"] == "measured" and run["trust_reason"].endswith(".")

@@ -9,5 +9,5 @@ def warnings_of(subject):
     if isinstance(subject, Analysis):
         return notices.of_analysis(subject)
     if isinstance(subject, Run):
-        return notices.of_runs([subject], {})
+        return notices.of_run(subject, {})
     return notices.of_files([subject])

@@ -418,6 +418,8 @@ class Run:
     from_logs: bool = True
     """False for a chain of scheduler jobs, whose accounts are assumed."""
     synthetic: bool = False
+    zone_assumed: bool = False
+    """One of its files states no zone, and was read as UTC."""
     corrections: tuple[Correction, ...] = ()
     trust: Trust
     links: tuple[Link, ...] = ()
@@ -429,6 +431,12 @@ class Run:
     def lanes(self) -> tuple[str, ...]:
         """Its islands; empty for a job that trains as one."""
         return tuple(sorted({a.lane for a in self.attempts if a.lane is not None}))
+
+    @property
+    def source_ids(self) -> set[str]:
+        """Its logs, and the exports that list its jobs."""
+        logs = {span.source_id for attempt in self.attempts for span in attempt.spans}
+        return logs | {one.job_row.source_id for one in self.attempts if one.job_row}
 
     @property
     def failures(self) -> tuple[Incident, ...]:

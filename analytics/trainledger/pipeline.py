@@ -83,7 +83,15 @@ def _runs(logs: ledger.Logs, corrections: Sequence[Correction]) -> WithChains:
     ledgers = [ledger.book(part, of_attempts) for part in synthetic_data.apart(logs)]
     found = book_chains(logs.jobs, bound, [run for one in ledgers for run in one.runs])
     refused = {key: why for one in ledgers for key, why in one.refused.items()} | found.refused
-    runs = (replace(run, synthetic=synthetic_data.is_synthetic(run, logs)) for run in found.runs)
+    zoneless = {one.source_id for one in logs.notices if one.code == "zone_assumed"}
+    runs = (
+        replace(
+            run,
+            synthetic=synthetic_data.is_synthetic(run, logs),
+            zone_assumed=run.dated and not zoneless.isdisjoint(run.source_ids),
+        )
+        for run in found.runs
+    )
     ordered = sorted(runs, key=lambda run: (not run.dated, run.dated and run.start))
     left_out = tuple(notice for one in ledgers for notice in one.notices)
     return replace(found, runs=tuple(ordered), refused=refused, left_out=left_out)
@@ -159,7 +167,7 @@ def select(analysis: Analysis, *, run: str | None = None, cluster: str | None = 
             raise InputError(
                 f"Nothing is from the cluster {cluster!r}.",
                 remedy="Files get their cluster from --cluster when they are imported.",
-                on_page="Give files their cluster under Files on the Runs page.",
+                on_page="Give files their cluster under Settings on the Runs page.",
             )
         analysis = replace(analysis, runs=runs, **frames)
     return analysis if run is None else _of_run(analysis, analysis.run(run))

@@ -9,6 +9,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fields import draw, folded, in_rows, put
+from pages.widgets.naming import doubt
 from pages.widgets.strategy_start import fit_of
 from pages.widgets.text import Basis, plain, trust_badge
 from trainledger import config
@@ -194,7 +195,7 @@ def from_the_run(begun: Start, run: Run | None) -> str:
         return ""
     basis = trust_badge(run.trust.level)
     origin = run.name if run.from_logs else f"the scheduler's rows of {run.name}"
-    return f"{basis} From {plain(origin)}: {plain(given)}.  \n"
+    return f"{basis} From {plain(origin)}: {plain(given)}.{doubt(run)}  \n"
 
 
 def _draw(field: Field, begun: Start, typed: dict[str, Any]) -> None:

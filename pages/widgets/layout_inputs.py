@@ -9,6 +9,7 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.fields import draw, folded, in_rows, put
+from pages.widgets.naming import doubt
 from pages.widgets.text import badge, plain, trust_badge
 from trainledger import config
 from trainledger.books import Run
@@ -253,6 +254,7 @@ def bases(begun: Start, job: Job, calibration: runs.Calibration | None) -> str:
         if taken and begun.run:
             trust = trust_badge(begun.run.trust.level)
             said.append(f"{trust} From {plain(begun.run.name)}: {', '.join(taken)}.")
+            said += filter(None, [doubt(begun.run)])
         if job.model == begun.job.model:
             said.append(
                 f"{badge('assumed')} The model, its sequence length and the accelerator are "

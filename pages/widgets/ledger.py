@@ -13,6 +13,7 @@ from trainledger.diagnosis.rollback import doubtful
 from trainledger.records import Source
 from trainledger.units import HOUR, UNKNOWN, counted, duration, money, percent
 from trainledger.views import accounts, headline, timeline
+from trainledger.views.outcomes import final_incident, has_no_step
 
 _ATTEMPTS_A_PAGE = 500
 
@@ -35,8 +36,11 @@ def figures(run: Run, totals: Totals, price: float) -> None:
             no_size if hours is None else f"Those hours at {money(price)}, the sidebar’s price.",
         ),
     ]
+    bounded = list(zip(shown, "≤≤≤≥≥", strict=True))
+    if has_no_step(run):  # Ratios say nothing about it.
+        bounded = bounded[3:] if hours is not None else []
     with st.container(horizontal=True):
-        for (label, value, meaning), bound in zip(shown, "≤≤≤≥≥", strict=True):
+        for (label, value, meaning), bound in bounded:
             sign = "≈" if run.from_logs else bound
             exact = run.trust.level == "measured" or value == UNKNOWN
             st.metric(
@@ -52,6 +56,21 @@ def figures(run: Run, totals: Totals, price: float) -> None:
         warnings([notes.pop()])
     if notes:
         st.caption(plain(" ".join(notes)))
+
+
+def last_words(run: Run) -> None:
+    """For a run without a step: the line that shows why it ended."""
+    if not has_no_step(run) or (incident := final_incident(run)) is None:
+        return
+    st.write(plain(incident.explanation))
+    for line in incident.evidence[:1]:
+        show_lines(line.source_id, line.line, around=3)
+    st.page_link(
+        "pages/incidents.py",
+        label="See the incident, or correct its cause",
+        icon=":material/report:",
+        query_params={"run": run.id, "incident": incident.id},
+    )
 
 
 def facts(run: Run) -> None:

@@ -18,8 +18,14 @@ from trainledger.workspace.importing import Progress
 from trainledger.workspace.places import in_words
 
 
-def drop_zone() -> None:
+def drop_zone(*, folded: bool) -> None:
     """Imports files as soon as they have arrived, and says what was understood."""
+    with st.expander("Add files", icon=":material/upload:") if folded else st.container():
+        _uploaders()
+    _outcome(st.session_state.get("_imported"))
+
+
+def _uploaders() -> None:
     # New keys empty the uploaders, which hold every file in memory.
     turn = st.session_state.setdefault("_upload_turn", 0)
     left, right = st.columns(2)
@@ -50,7 +56,6 @@ def drop_zone() -> None:
                 named, options, keep_unknown=True, progress=progress
             )
         )
-    _outcome(st.session_state.get("_imported"))
 
 
 def first_steps() -> None:

@@ -4,12 +4,14 @@ Every later release must keep these tests green. Never write the folder again.
 """
 
 import hashlib
+import json
 import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
 
+import trainledger
 from tests.share.sample import published
 from trainledger.reviews import drafting, drafts, publishing
 from trainledger.workspace import Workspace
@@ -32,6 +34,16 @@ def test_its_files_and_corrections_are_whole(opened):
     assert [entry.undone_by for entry in opened.history()] == [None, "Grace"]
     evidence = run.incidents[0].evidence[0]
     assert opened.lines(evidence.source_id, evidence.line, evidence.line)
+
+
+def test_a_sentence_in_a_manifest_is_still_shown(opened):
+    for path in opened.layout.imports.iterdir():
+        manifest = json.loads(path.read_text())
+        for source in manifest["sources"]:
+            source["warnings"] = [f"{source['path']}: its archive is cut short."]
+        path.write_text(json.dumps(manifest))
+    [said] = [one for one in trainledger.open_workspace(opened.path).warnings if "cut short" in one]
+    assert said.endswith(" and 3 other files: its archive is cut short.")
 
 
 def test_its_published_review_is_the_same_to_the_byte(opened):

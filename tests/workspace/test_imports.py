@@ -39,7 +39,9 @@ def test_runs_are_those_of_analyze(cli, logs):
     analysed = json.loads(cli("analyze", logs, "--json")[1])
     imported = json.loads(cli("import", logs, "--json")[1])
     shutil.rmtree(logs)
-    assert json.loads(cli("runs", "--json")[1]) == {"runs": analysed["runs"], "warnings": []}
+    assert json.loads(cli("runs", "--json")[1]) == {
+        key: analysed[key] for key in ("runs", "warnings")
+    }
     assert imported["runs"] == analysed["runs"]
     assert {source["status"] for source in imported["sources"]} == {"added"}
 

@@ -1,7 +1,6 @@
 """What `trainledger import` does and prints."""
 
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -28,46 +27,29 @@ def report(workspace: Workspace, imported: Imported, price: float | None, *, as_
         said = ["No file was understood, so nothing was stored.", *imports.refusals(imported)]
         raise InputError("\n".join(said))
     analysis = workspace.analysis()
-    runs = imports.runs_of(analysis, {file.source.id for file in imported.files})
+    files = {file.source.id for file in imported.files if file.source.format}
+    runs = imports.runs_of(analysis, files)
     sources = {source.id: source for source in analysis.sources}
-    of_runs = [*workspace.damage(), *notices.of_runs(runs, sources, brief=not as_json)]
+    booked = [*workspace.damage(), *notices.beside_runs(analysis, runs, files, brief=not as_json)]
     if as_json:
         output.print_json(
             {
                 "import_id": imported.id,
                 "sources": [imports.file_document(file) for file in imported.files],
                 "runs": [documents.run_document(run, sources) for run in runs],
-                "warnings": list(dict.fromkeys([*imports.warnings(imported), *of_runs])),
+                "warnings": list(dict.fromkeys([*imports.warnings(imported), *booked])),
             }
         )
         return
     output.say(imports.sentence(imported))
-    _print_files(imported)
+    summary.print_files(
+        [one.source for one in imported.files], [one.status for one in imported.files]
+    )
     if runs:
         output.say()
         summary.print_runs(runs, sources, price)
-    warn_briefly(imported, of_runs)
+    warn_briefly(imported, booked)
     output.say(f"\nWorkspace: {workspace.path}")
-
-
-def _print_files(imported: Imported) -> None:
-    """A row for each file, or for each format where they are many."""
-    many = len(imported.files) > _LISTED
-    rows: dict[tuple[str, ...], Counter[str]] = {}
-    for file in imported.files:
-        source = file.source
-        key = ("" if many else source.path, imports.format_of(source), file.status)
-        rows.setdefault(key, Counter()).update(
-            files=1, lines=source.lines, recognised=source.recognised, rejected=source.rejected
-        )
-    output.print_table(
-        ["Files" if many else "File", "Format", "Status", "Lines", "Recognised", "Rejected"],
-        (
-            [path or f"{sums['files']:,}", *rest]
-            + [f"{sums[name]:,}" for name in ("lines", "recognised", "rejected")]
-            for (path, *rest), sums in rows.items()
-        ),
-    )
 
 
 def warn_briefly(imported: Imported, others: Sequence[str] = ()) -> None:

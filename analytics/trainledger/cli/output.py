@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from trainledger.units import UNKNOWN
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIGURE = re.compile(r"[-−+$]*[\d.,]+(%|×|$| \w+$)")
 
 
 def _plain(value: Any) -> Any:
@@ -58,7 +61,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     table = Table(box=None, header_style="bold")
     for index, title in enumerate(header):
-        numeric = any(re.match(r"[-−+$]*[\d.,]+(%|×|$| \w+$)", row[index]) for row in cells)
+        numeric = 2 * sum(bool(_FIGURE.match(row[index])) for row in cells) >= max(
+            1, sum(row[index] not in ("", UNKNOWN) for row in cells)
+        )
         table.add_column(Text(title), justify="right" if numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*map(Text, row))

@@ -12,10 +12,11 @@ from trainledger.records import Source
 from trainledger.units import UNKNOWN, counted, duration, money, percent
 from trainledger.views import clock, notices
 from trainledger.views.headline import at_risk, headline, lost_money, period
+from trainledger.views.imports import format_of
 from trainledger.views.links import link_sentence, offer_sentence
-from trainledger.views.outcomes import ending, has_no_step
+from trainledger.views.outcomes import ending, final_incident, has_no_step
 
-_MOST_FILES = 12
+_MOST_FILES = 20
 _MOST_IN_FULL = 5
 _MOST_INCIDENTS = 5
 _MOST_ENDINGS = 8
@@ -23,17 +24,7 @@ _HEADER = ("Run", "Id", "Start", "Wall", "Goodput", "Trust", "ETT", "Failures", 
 
 
 def print_analysis(analysis: Analysis, price: float | None) -> None:
-    shown = sorted(analysis.sources, key=lambda one: (bool(one.format), -one.rejected))
-    print_table(
-        ["File", "Format", "Lines", "Recognised", "Rejected"],
-        (
-            [s.path, s.format or "not understood", *(f"{n:,}" for n in counts)]
-            for s in shown[:_MOST_FILES]
-            for counts in [(s.lines, s.recognised, s.rejected)]
-        ),
-    )
-    if more := shown[_MOST_FILES:]:
-        say(f" and {counted(len(more), 'more file')}; --json lists them all.")
+    print_files(analysis.sources)
     if analysis.runs:
         say()
         print_runs(analysis.runs, {source.id: source for source in analysis.sources}, price)
@@ -48,6 +39,26 @@ def print_analysis(analysis: Analysis, price: float | None) -> None:
         say(f"\n{counted(faults, 'fault')} on {servers}. `trainledger fleet` scores them.")
 
 
+def print_files(sources: Sequence[Source], statuses: Sequence[str] = ()) -> None:
+    """A row for each file, or for each format where they are many."""
+    many = len(sources) > _MOST_FILES
+    rows: dict[tuple[str, ...], Counter[str]] = {}
+    for at, source in enumerate(sources):
+        key = ("" if many else source.path, format_of(source), *statuses[at : at + 1])
+        rows.setdefault(key, Counter()).update(
+            files=1, lines=source.lines, recognised=source.recognised, rejected=source.rejected
+        )
+    named = ["Files" if many else "File", "Format", *["Status"] * bool(statuses)]
+    print_table(
+        [*named, "Lines", "Recognised", "Rejected"],
+        (
+            [path or f"{sums['files']:,}", *rest]
+            + [f"{sums[name]:,}" for name in ("lines", "recognised", "rejected")]
+            for (path, *rest), sums in rows.items()
+        ),
+    )
+
+
 def print_runs(runs: Sequence[Run], sources: Mapping[str, Source], price: float | None) -> None:
     """A few runs in full; more as a table, with those that logged no step counted by cause."""
     rate = DEFAULT_PRICE if price is None else price
@@ -55,17 +66,21 @@ def print_runs(runs: Sequence[Run], sources: Mapping[str, Source], price: float 
         for run in runs:
             _print_run(run, sources, rate)
     else:
-        _print_list(runs, rate)
+        _print_list(runs, sources, rate)
     if any(run.accelerators for run in runs):
         assumed = ", assumed; set it with --price" if price is None else ""
         say(f"Money is at {money(rate)} an accelerator-hour{assumed}.")
 
 
-def _print_list(runs: Sequence[Run], price: float) -> None:
+def _print_list(runs: Sequence[Run], sources: Mapping[str, Source], price: float) -> None:
     stepless = [run for run in runs if has_no_step(run)]
     counted_only = len(stepless) > _MOST_IN_FULL
     if listed := [run for run in runs if not (counted_only and has_no_step(run))]:
         print_table(_HEADER, (_row(run, price) for run in listed))
+        if any(run.zone_assumed for run in listed):
+            say("“UTC?” marks a time whose log states no zone.")
+        for level, why in notices.of_trust(listed, sources):
+            say(f"Trust {level}: {why}")
     if counted_only:
         endings = Counter(map(ending, stepless)).most_common()
         say(f"\n{counted(len(stepless), 'run')} logged no training step; --json lists them.")
@@ -76,7 +91,7 @@ def _print_list(runs: Sequence[Run], price: float) -> None:
             say(f" and {others:,} in other ways.")
     if waiting := sum(len(run.offers) for run in runs):
         say(f"{counted(waiting, 'likely join')} can be accepted on the Run page.")
-    say("For why a run has its trust, see --json, or `trainledger runs --run ID` once imported.")
+    say("`trainledger runs --run ID` shows one run in full, once it is imported.")
 
 
 def _row(run: Run, price: float) -> list[str]:
@@ -88,7 +103,7 @@ def _row(run: Run, price: float) -> list[str]:
         duration(totals.wall_s or None),
         percent(totals.goodput),
         run.trust.level,
-        percent(totals.ett),
+        "" if has_no_step(run) else percent(totals.ett),
         f"{len(run.failures):,}",
         money(lost_money(totals, price)),
         textwrap.shorten(ending(run), 40, placeholder="…"),
@@ -113,11 +128,17 @@ def _print_run(run: Run, sources: Mapping[str, Source], price: float) -> None:
     size = f", {counted(run.accelerators, 'accelerator')}" if run.accelerators else ""
     say(f"{run.name} ({run.id}){', synthetic' if run.synthetic else ''}: {period(run)}{size}")
     say(headline(run, totals, price))
-    say(
+    ratios = (
         f"Goodput {percent(totals.goodput)}, paced {percent(totals.paced_goodput)}, "
-        f"ETT {percent(totals.ett)}. {counted(len(run.attempts), 'attempt')}, "
+        f"ETT {percent(totals.ett)}. "
+    )
+    say(
+        f"{'' if has_no_step(run) else ratios}{counted(len(run.attempts), 'attempt')}, "
         f"{counted(len(run.failures), 'failure')}, {counted(run.checkpoints, 'checkpoint')}."
     )
+    if has_no_step(run) and (incident := final_incident(run)):
+        for line in incident.evidence[:1]:
+            say(f"{sources[line.source_id].path}, line {line.line:,}: {line.text}")
     say(notices.trust_sentence(notices.trust_fields(run, sources)))
     for sentence in [*_joins(run), *at_risk(run)]:
         say(sentence)

@@ -164,8 +164,7 @@ def _size_note(named: int, size: int | None, known: bool) -> list[str]:
     if size is None and not known:
         return [
             f"Assumed: the fleet is just the {counted(named, 'server')} that failed. If others "
-            "never did, rates per server are too high: give the fleet size, in the sidebar or "
-            "with --fleet-size."
+            "never did, rates per server are too high: give the fleet size."
         ]
     return []
 
@@ -189,7 +188,7 @@ def fleet_history(
     if len(every) > 1 and cluster is None:
         notes.append(
             f"Only the cluster {chosen} is shown, of {len(every)}, with any files that name none. "
-            "Choose another in the sidebar, or with --cluster."
+            "Choose another cluster to see its figures."
         )
     runs = [run for run in analysis.runs if run.cluster in (None, chosen) and run.dated == dated]
     on_clock = (pl.col("clock") != "relative").fill_null(True) == dated

@@ -6,7 +6,6 @@ from functools import cached_property
 from trainledger.books import Run, Totals
 from trainledger.diagnosis import shares
 from trainledger.errors import InputError
-from trainledger.units import when
 from trainledger.views import clock, headline
 from trainledger.views.comparison import incidents_between
 
@@ -35,7 +34,7 @@ class Window:
     @property
     def period(self) -> str:
         if self.run.dated:
-            return f"{when(self.start)} to {when(self.end)}"
+            return headline.period(self.run, self.start, self.end)
         if self.since is None and self.until is None:
             return "dates unknown"
         return f"{clock.text(self.run, self.start)} to {clock.text(self.run, self.end)}"

@@ -14,7 +14,8 @@ def axis(run: Run, since: float | None = None, until: float | None = None) -> di
     start, end = since or run.start or 0.0, until or run.end or 0.0
     limits = pl.select(position(run, pl.lit(pl.Series([start, end])))).to_series().to_list()
     if run.dated:
-        return {"type": "date", "title": {"text": "UTC", "standoff": 4}, "range": limits}
+        zone = "UTC, assumed" if run.zone_assumed else "UTC"
+        return {"type": "date", "title": {"text": zone, "standoff": 4}, "range": limits}
     return {"title": {"text": "Hours since launch", "standoff": 4}, "range": limits}
 
 
@@ -30,8 +31,9 @@ def column(run: Run, time: pl.Expr) -> pl.Expr:
 
 
 def minute(run: Run, time: float | None) -> str:
-    """A date and time for a list of runs."""
-    return re.sub(r":\d\d ", " ", text(run, time)) if run.dated else UNKNOWN
+    """A date and time for a list of runs, with a question mark where the zone is assumed."""
+    shown = re.sub(r":\d\d ", " ", text(run, time)) if run.dated else UNKNOWN
+    return shown + "?" * run.zone_assumed
 
 
 def text(run: Run, time: float | None) -> str:

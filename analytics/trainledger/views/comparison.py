@@ -151,6 +151,8 @@ def itemised(a: Side, b: Side, price: float) -> pl.DataFrame:
                     "b_share": b.share(name) if covered else None,
                     "change": change,
                     "worth_usd": None if change is None or budget is None else change * budget,
+                    "a_trust": a.run.trust.level,
+                    "b_trust": b.run.trust.level,
                 }
             )
     return pl.DataFrame(rows)
@@ -168,7 +170,7 @@ def itemised_in_words(frame: pl.DataFrame) -> list[dict[str, str]]:
             "B − A": "" if change is None else points(a_share, b_share),
             "At B’s size and length": "" if change is None else "+" * ((usd or 0) > 0) + money(usd),
         }
-        for account, phase, a_s, a_share, b_s, b_share, change, usd in frame.rows()
+        for account, phase, a_s, a_share, b_s, b_share, change, usd, *_ in frame.rows()
     ]
 
 

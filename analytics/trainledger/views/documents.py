@@ -86,7 +86,7 @@ def run_document(run: Run, sources: Mapping[str, Source]) -> Document:
         "offers": [_offer(offer, sources) for offer in run.offers],
         "incidents": [_incident(run, incident, sources) for incident in run.incidents],
         "anomalies": [_anomaly(run, anomaly) for anomaly in run.anomalies],
-        "warnings": notices.of_runs([run], sources),
+        "warnings": notices.of_run(run, sources),
     }
 
 

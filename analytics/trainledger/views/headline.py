@@ -38,8 +38,12 @@ _LOSSES = {
 }
 
 
-def period(run: Run) -> str:
-    return f"{when(run.start)} to {when(run.end)}" if run.dated else "dates unknown"
+def period(run: Run, since: float | None = None, until: float | None = None) -> str:
+    """Of the run, or of a window of it."""
+    if not run.dated:
+        return "dates unknown"
+    assumed = " (zone assumed)" * run.zone_assumed
+    return f"{when(since or run.start)} to {when(until or run.end)}{assumed}"
 
 
 def lost_money(totals: Totals, price: float) -> float | None:

@@ -6,13 +6,14 @@ import plotly.graph_objects as go
 import polars as pl
 
 from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Run
+from trainledger.records import Source
 from trainledger.units import counted, duration, money, percent
-from trainledger.views import theme
+from trainledger.views import notices, theme
 from trainledger.views.outcomes import Kind, ending, kinds
 from trainledger.workspace import Workspace
 
 DRAWN = 12
-_LONGEST_LABEL = 40
+_LONGEST_LABEL = 64
 _DESCRIBED = pl.Schema(
     {
         "run_id": pl.String,
@@ -20,13 +21,14 @@ _DESCRIBED = pl.Schema(
         "ending": pl.String,
         "offers": pl.Int64,
         "zone_assumed": pl.Boolean,
+        "why": pl.String,
         "words": pl.String,
     }
 )
 _LATEST_FIRST = """
 SELECT *, unknown_s > 0.01 * wall_s AS gaps
 FROM runs
-ORDER BY end_time DESC NULLS LAST, run_id
+ORDER BY end_time DESC NULLS LAST, name DESC, run_id
 """
 
 
@@ -38,9 +40,17 @@ def listing(workspace: Workspace) -> pl.DataFrame:
     from trainledger.workspace import database
 
     analysis = workspace.analysis()
-    paths = {source.id: source.path for source in analysis.sources}
+    sources = {source.id: source for source in analysis.sources}
     rows = [
-        (run.id, kind.value, ending(run), len(run.offers), False, _words(run, paths))
+        (
+            run.id,
+            kind.value,
+            ending(run),
+            len(run.offers),
+            run.zone_assumed,
+            notices.trust_explanation(notices.trust_fields(run, sources, on_page=True)),
+            _words(run, sources),
+        )
         for run, kind in zip(analysis.runs, kinds(analysis.runs), strict=True)
     ]
     described = pl.DataFrame(rows, schema=_DESCRIBED, orient="row")
@@ -48,9 +58,9 @@ def listing(workspace: Workspace) -> pl.DataFrame:
     return runs.join(described, on="run_id", maintain_order="left")
 
 
-def _words(run: Run, paths: Mapping[str, str]) -> str:
+def _words(run: Run, sources: Mapping[str, Source]) -> str:
     words = [run.name, run.id, run.cluster, *(attempt.job_id for attempt in run.attempts)]
-    words += [paths.get(span.source_id) for attempt in run.attempts for span in attempt.spans]
+    words += [sources[span.source_id].path for attempt in run.attempts for span in attempt.spans]
     words += [word for one in run.incidents for word in (one.cause, one.category, one.node)]
     return "\n".join(dict.fromkeys(filter(None, [*words, ending(run)]))).lower()
 
@@ -67,8 +77,8 @@ def offers_sentence(runs: pl.DataFrame) -> str | None:
     if not (waiting := int(runs["offers"].sum())):
         return None
     return (
-        f"{counted(waiting, 'likely join is', 'likely joins are')} waiting. Open a run noted "
-        "“likely join” to see the evidence and accept it; until then no figure changes."
+        f"{counted(waiting, 'likely join is', 'likely joins are')} waiting. Open a run with "
+        "this mark to see the evidence and accept it; until then no figure changes."
     )
 
 
@@ -81,6 +91,9 @@ def headline(runs: pl.DataFrame, price: float) -> str:
     if stepless := summed.height - stepped.height:
         subject = counted(stepless, "other run" if stepped.height else noun)
         sentences.append(f"{subject} logged no training step.")
+        if stepped.is_empty():
+            whose = "Its" if stepless == 1 else "The commonest"
+            sentences.append(f"{whose} ending: {summed['ending'].mode().sort()[0]}.")
     if summed.height < runs.height:
         sentences.append("Synthetic runs are not counted.")
     return " ".join(sentences)
@@ -114,7 +127,10 @@ def _hours(hours: float) -> str:
 
 
 def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
-    """The columns that the page shows. Numbers stay numbers, so that they sort."""
+    """The columns that the page shows. Numbers stay numbers, so that they sort.
+
+    Where no run has a step, those about steps are left out.
+    """
     notes = pl.concat_list(
         pl.when(pl.col("offers") > 0).then(pl.lit("likely join")),
         pl.when(~pl.col("from_logs")).then(pl.lit("goodput at most")),
@@ -124,21 +140,25 @@ def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
         pl.when("zone_assumed").then(pl.lit("zone assumed")),
     )
     clustered = runs["cluster"].n_unique() > 1
-    return runs.select(
+    stepped = pl.col("kind") != Kind.NO_STEP
+    shown = runs.select(
         pl.col("name").alias("Run"),
         pl.col("start_time").alias("Start"),
         (pl.col("wall_s") / 3600).alias("Hours"),
         pl.col("accelerators").alias("Size"),
         (100 * pl.col("goodput")).alias("Goodput"),
         pl.concat_list("trust").alias("Trust"),
-        (100 * pl.col("ett")).alias("ETT"),
         pl.col("last_step").alias("Last step"),
-        pl.col("failures").alias("Failures"),
-        (pl.col("lost_accelerator_hours") * price).alias("Lost"),
         pl.col("ending").alias("Ending"),
+        (pl.col("lost_accelerator_hours") * price).alias("Lost"),
+        pl.when(stepped).then(100 * pl.col("ett")).alias("ETT"),
+        pl.col("failures").alias("Failures"),
         notes.list.drop_nulls().list.join(", ").alias("Notes"),
         *([pl.col("cluster").fill_null("").alias("Cluster")] if clustered else []),
+        pl.col("why").alias("Why this trust"),
     )
+    of_steps = ("Goodput", "Trust", "Last step", "ETT", "Why this trust")
+    return shown.drop(of_steps) if runs.filter(stepped).is_empty() else shown
 
 
 def shares(runs: Sequence[Run]) -> go.Figure:

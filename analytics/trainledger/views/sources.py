@@ -8,9 +8,7 @@ from trainledger.records import Source
 
 def run_sources(analysis: Analysis, run: Run) -> dict[str, Source]:
     """Its logs, its jobs' exports, and the files that show its servers' faults, by id."""
-    used = {span.source_id for attempt in run.attempts for span in attempt.spans}
-    used |= {attempt.job_row.source_id for attempt in run.attempts if attempt.job_row}
-    used |= {line.source_id for incident in run.incidents for line in incident.evidence}
+    used = run.source_ids | {line.source_id for one in run.incidents for line in one.evidence}
     blamed = pl.col("node").is_in([incident.node for incident in run.incidents if incident.node])
     here = pl.col("cluster").eq_missing(run.cluster)
     used |= set(analysis.faults.filter(blamed, here)["source_id"].unique())

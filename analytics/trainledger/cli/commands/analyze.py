@@ -27,4 +27,5 @@ def command(
         print_json(analysis_document(analysis))
     else:
         summary.print_analysis(analysis, price)
-        warn(notices.of_analysis(analysis, brief=True))
+        files = [source.id for source in analysis.sources]
+        warn(notices.beside_runs(analysis, analysis.runs, files, brief=True))

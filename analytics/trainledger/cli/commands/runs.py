@@ -20,7 +20,7 @@ def command(
     whole = opened.analysis()
     runs = pipeline.select(whole, run=run, cluster=cluster).runs
     sources = {source.id: source for source in whole.sources}
-    warnings = [*opened.damage(), *notices.of_runs(runs, sources, brief=not as_json)]
+    warnings = [*opened.damage(), *notices.beside_runs(whole, runs, brief=not as_json)]
     if as_json:
         listed = [documents.run_document(one, sources) for one in runs]
         output.print_json({"runs": listed, "warnings": warnings})

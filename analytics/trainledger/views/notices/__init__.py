@@ -3,10 +3,12 @@
 from trainledger.views.notices.lists import (
     about_file,
     about_run,
+    beside_runs,
     general,
     of_analysis,
     of_files,
-    of_runs,
+    of_run,
+    of_trust,
     sentences,
 )
 from trainledger.views.notices.single import WORDINGS, capitalised, remedy, statement
@@ -22,11 +24,13 @@ __all__ = [
     "WORDINGS",
     "about_file",
     "about_run",
+    "beside_runs",
     "capitalised",
     "general",
     "of_analysis",
     "of_files",
-    "of_runs",
+    "of_run",
+    "of_trust",
     "remedy",
     "sentences",
     "statement",

@@ -1,8 +1,8 @@
 """The wording of notices about dates and time zones."""
 
-from trainledger.views.notices.wording import IN_FILE_OPTIONS, Wording
+from trainledger.views.notices.wording import IN_SETTINGS, Wording
 
-_SET_ZONE = f"set the time zone {IN_FILE_OPTIONS}."
+_SET_ZONE = f"set the time zone {IN_SETTINGS}."
 
 
 def _zone_can_be_set(says: str, condition: str = "If that is wrong") -> Wording:

@@ -35,12 +35,45 @@ def general(analysis: Analysis, *, on_page: bool = False) -> list[str]:
     return sentences(rest, _by_id(analysis.sources), {}, on_page=on_page, brief=True)
 
 
-def of_runs(
-    runs: Sequence[Run], sources: Mapping[str, Source], *, brief: bool = False
+def of_run(run: Run, sources: Mapping[str, Source]) -> list[str]:
+    """Its own notices, each led by its name."""
+    own = [replace(one, run_id=run.id) for one in run.notices]
+    return sentences(own, sources, {run.id: run.name})
+
+
+def beside_runs(
+    analysis: Analysis, runs: Sequence[Run], files: Iterable[str] = (), *, brief: bool = False
 ) -> list[str]:
-    """The runs' own notices, each led by the name of its run."""
-    own = [replace(one, run_id=run.id) for run in runs for one in run.notices]
-    return sentences(own, sources, {run.id: run.name for run in runs}, brief=brief)
+    """The notices of these runs, of their files, and of the other `files`, given by id.
+
+    A brief list leaves out the reasons for trust, which stand beside the runs.
+    """
+    wanted = set(files).union(*(run.source_ids for run in runs))
+    found = [one for one in analysis.notices if one.run_id is None and one.source_id in wanted]
+    found += [
+        replace(one, run_id=run.id)
+        for run in runs
+        for one in (_besides_trust(run) if brief else run.notices)
+    ]
+    names = {run.id: run.name for run in runs}
+    return sentences(found, _by_id(analysis.sources), names, brief=brief)
+
+
+def of_trust(
+    runs: Sequence[Run], sources: Mapping[str, Source], *, on_page: bool = False
+) -> list[tuple[str, str]]:
+    """A level and a sentence for each reason why some of these runs are not measured."""
+    names = {run.id: run.name for run in runs}
+    reasons: dict[tuple[str, str], list[Notice]] = defaultdict(list)
+    for run in runs:
+        if run.trust.level != "measured":
+            reason = replace(run.trust.reason, run_id=run.id)
+            reasons[run.trust.level, reason.code].append(reason)
+    return [
+        (level, sentence)
+        for (level, _), alike in sorted(reasons.items(), key=lambda pair: -len(pair[1]))
+        for sentence in sentences(alike, sources, names, on_page=on_page, brief=True)
+    ]
 
 
 def of_files(files: Sequence[Source], *, on_page: bool = False, brief: bool = False) -> list[str]:
@@ -51,10 +84,10 @@ def of_files(files: Sequence[Source], *, on_page: bool = False, brief: bool = Fa
 
 
 def about_run(run: Run, analysis: Analysis, *, on_page: bool = False) -> list[str]:
-    """The notices of a run, without its name, and then those of its files."""
+    """A run's notices without its name or the reason for its trust, and then its files'."""
     sources = _by_id(analysis.sources)
     used = run_sources(analysis, run)
-    own = [replace(one, run_id=run.id) for one in run.notices]
+    own = [replace(one, run_id=run.id) for one in _besides_trust(run)]
     own += [one for one in analysis.notices if one.run_id is None and one.source_id in used]
     return sentences(own, sources, {}, on_page=on_page, brief=True)
 
@@ -123,6 +156,11 @@ def _grouped(notices: Sequence[Notice], brief: bool) -> Iterator[list[Notice]]:
             yield [notice for group in groups.values() for notice in group]
         else:
             yield from groups.values()
+
+
+def _besides_trust(run: Run) -> list[Notice]:
+    reason = replace(run.trust.reason, run_id=None)
+    return [one for one in run.notices if replace(one, run_id=None) != reason]
 
 
 def _whole(notice: Notice, sources: Mapping[str, Source], on_page: bool) -> str:

@@ -1,12 +1,12 @@
 """The wording of notices about a run's books."""
 
-from trainledger.views.notices.wording import Wording
+from trainledger.views.notices.wording import IN_SETTINGS, Wording
 
 _EXPORT = "Add the scheduler's export of its jobs."
 _STAMPS = "Put `date` first in the job script, and a timestamp on each step line."
 _SPLIT = "If a new run began there, split it on the Incidents page."
 _PATTERNS = "Check how its lines were read, under Files on the Runs page."
-_ZONE = ("Give --timezone.", "Set the time zone under Files on the Runs page.")
+_ZONE = ("Give --timezone.", f"Set the time zone {IN_SETTINGS}.")
 
 
 def _unknown(why: str, remedy: str, on_page: str | None = None) -> Wording:
@@ -106,7 +106,7 @@ WORDINGS: dict[str, Wording] = {
     "clock_goes_back_at_step": Wording(
         "in {place}, the clock goes back at step {step:,}, so time is missing from the books.",
         "If summer time ended there, give --timezone.",
-        "If summer time ended there, set the time zone under Files on the Runs page.",
+        f"If summer time ended there, set the time zone {IN_SETTINGS}.",
     ),
     "ending_on_other_clock": Wording(
         "the ending in {place} is stamped on another clock than its steps, so any hang before it "

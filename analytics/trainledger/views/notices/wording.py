@@ -10,6 +10,8 @@ from trainledger.units import counted, duration, percent, when
 
 IN_FILE_OPTIONS = "under Files on the Runs page"
 """Where a page lets the user say how a file is to be read."""
+IN_SETTINGS = "under Settings on the Runs page"
+"""Where a page sets the zone or cluster of whole folders."""
 
 _FORMATS: dict[str, Callable[[Any], str]] = {"duration": duration, "percent": percent, "when": when}
 
