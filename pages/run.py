@@ -52,8 +52,6 @@ if entries.height:
 
     st.subheader("The ledger")
     records(accounts.account_table(totals, price))
-    if held := accounts.held_sentence(totals, price):
-        st.caption(plain(held))
     st.download_button(
         "Download every entry as CSV",
         lambda: to_csv(accounts.entry_export(run, entries, sources, price)),

@@ -1,6 +1,7 @@
 """What is said of a run's goodput, for each kind of run."""
 
 import json
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -99,16 +100,18 @@ def test_a_run_without_a_step_shows_its_last_words_and_no_ratio(cli, opened, tmp
 
 @pytest.fixture
 def late_logs(tmp_path):
-    """Six runs that state no zone, and whose logs begin at step 500."""
+    """Six runs that state no zone, and whose logs begin after a resume."""
     (folder := tmp_path / "late").mkdir()
-    for day in range(1, 7):
-        lines = [f"  save ...... /ckpt/model{day}-a", "loading checkpoint from x at iteration 500"]
+    for day, name in enumerate(["ash", "beech", "cedar", "elm", "fir", "oak"], 1):
+        saves = f"/ckpt/{name}"
+        lines = [f"  save ...... {saves}", "using world size: 16, data-parallel size: 16"]
+        lines += [f"loading checkpoint from {saves} at iteration {day}00"]
         lines += [
-            f" [2026-03-0{day} 08:{minute:02}:00] iteration {501 + minute}/ 900 | consumed "
+            f" [2026-03-0{day} 08:{minute:02}:00] iteration {100 * day + 1 + minute}/ 900 | consumed "
             "samples: 8 | elapsed time per iteration (ms): 60000.0 | lm loss: 2.0E+00 |"
             for minute in range(30)
         ]
-        (folder / f"model{day}-{day}000.out").write_text("\n".join(lines) + "\n")
+        (folder / f"{name}.log").write_text("\n".join(lines) + "\n")
     return folder
 
 
@@ -144,6 +147,24 @@ def test_an_assumed_zone_is_said_wherever_a_time_is(cli, opened, late_logs, tmp_
     cli("import", late_logs, "--timezone", "Europe/Berlin")
     for place, text in said().items():
         assert signs.get(place, "zone assumed") not in text, place
+
+
+def test_a_loss_that_is_mostly_waiting_says_so(cli, opened, tmp_path):
+    attempts = (AttemptScript(steps=70, cause="xid_79"), AttemptScript(steps=50, wait_s=36_000))
+    write_slurm(play(RunScript(attempts=attempts)), tmp_path / "logs")
+    cli("import", tmp_path / "logs")
+    assert "Of those hours, 320 were waits" in opened("runs").get("html")[0].proto.body
+    assert any("320 were spent waiting" in one.value for one in opened("run").caption)
+
+
+def test_a_requeue_that_overwrote_its_log_names_the_remedy(cli, opened, logs):
+    (logs / "slurm-4107.out").replace(logs / "slurm-4100.out")
+    for path in logs.iterdir():
+        path.write_text(path.read_text().replace("4107", "4100"))
+    assert "--open-mode=append" in cli("import", logs)[2]
+    page = opened("run")
+    said = " ".join(one.value for one in (*page.warning, *page.text))
+    assert "--open-mode=append" in re.sub("[\\\\\N{WORD JOINER}]", "", said)
 
 
 def test_trust_stands_beside_every_goodput(cli, opened, logs, tmp_path):

@@ -73,6 +73,11 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None or math.isnan(share) else f"{share:.1%}"
 
 
+def hours(count: float) -> str:
+    """A number of hours without its unit."""
+    return f"{count:,.0f}" if count >= 100 else f"{count:.1f}"
+
+
 def money(dollars: float | None) -> str:
     if dollars is None or math.isnan(dollars):
         return UNKNOWN

@@ -48,12 +48,14 @@ def figures(run: Run, totals: Totals, price: float) -> None:
             )
     st.markdown(trust_line(run))
     notes = headline.at_risk(run)
-    if span:
+    in_reason = run.trust.reason.code.startswith("unknown_") and span == run.totals().goodput_range
+    if span and not in_reason:
         notes.insert(
             0, f"Counting the unknown time, goodput is {percent(span[0])} to {percent(span[1])}."
         )
     if doubtful(run):
         warnings([notes.pop()])
+    notes += filter(None, [accounts.held_sentence(totals, price)])
     if notes:
         st.caption(plain(" ".join(notes)))
 

@@ -23,7 +23,7 @@ _COLUMNS = {
         help="In UTC. Where the notes say “zone assumed”, as the log prints it.",
     ),
     "Hours": _COLUMN(format="%,.2f", help="From the first launch to the last sign of life."),
-    "Size": _COLUMN(format="%,d", width=60, help="Accelerators."),
+    "Size": _COLUMN(format="%,d", width=70, help="Accelerators."),
     "Goodput": _COLUMN(format="%.1f%%"),
     "Trust": st.column_config.MultiselectColumn(
         options=list(TRUST_COLOURS),
@@ -42,14 +42,14 @@ def show(analysis: Analysis, every: pl.DataFrame, price: float) -> None:
     if runs.is_empty():
         return
     opener = st.column_config.ButtonColumn(
-        "", key="open_run", type="tertiary", width=72 if runs["offers"].sum() else 56, pinned=True
+        "", key="open_run", type="tertiary", width=80 if runs["offers"].sum() else 56
     )
     table = run_list.table(runs, price)
     # A grid would cut long names, whose ends often tell runs apart.
     longest = max(map(len, table["Run"]))
-    name = st.column_config.TextColumn(width=min(max(7 * longest, 120), 440), pinned=True)
+    name = st.column_config.TextColumn(width=min(max(7 * longest, 120), 420))
     lost = dollars_column("Lost", table["Lost"], width=80, help="The hours not in the model.")
-    labels = ["Open" + " :material/link:" * bool(offers) for offers in runs["offers"]]
+    labels = [":material/link: " * bool(offers) + "Open" for offers in runs["offers"]]
     st.dataframe(
         table.select(pl.Series("Open", labels), pl.all()),
         column_config={"Open": opener, "Run": name, "Lost": lost, **_COLUMNS},

@@ -20,6 +20,8 @@ def test_the_run_page_shows_what_the_command_line_gives(page, url, shared, cli):
     visit(page, url)
     for folder in folders:
         files = sorted(folder.iterdir())
+        if folder != folders[0]:
+            page.get_by_text("Add files", exact=True).click()
         page.locator("input[type=file]").first.set_input_files(files)
         expect(page.get_by_text(f"{len(files)} files: {len(files)} added")).to_be_visible()
         settle(page)

@@ -36,7 +36,7 @@ def test_upload_follow_query_and_delete(page, url, tmp_path, cli):
     assert download.value.path().read_text() == f"name,f,attempts\n{NAME},'=SUM(1),2\n"
 
     visit(page, f"{url}/?tab=Imports")
-    for left in (1, 0):
+    for left in (2, 1, 0):
         page.get_by_role("button", name=re.compile("Delete$")).first.click()
         page.get_by_role("button", name="Delete the import").click()
         expect(page.get_by_role("dialog")).to_have_count(0)

@@ -7,7 +7,7 @@ import polars as pl
 
 from trainledger.books import ACCOUNTS, PHASES, Run, Totals
 from trainledger.records import Source
-from trainledger.units import HOUR, counted, duration, money, percent
+from trainledger.units import HOUR, counted, duration, hours, money, percent
 from trainledger.views import clock, theme
 from trainledger.views.headline import ACCOUNT_MEANINGS, PHASE_MEANINGS
 
@@ -102,8 +102,8 @@ def held_sentence(totals: Totals, price: float) -> str | None:
         return None
     held = totals.lost_hours - totals.unheld_hours
     return (
-        f"Of the lost accelerator-hours, {held:,.0f} were held ({money(held * price)}) and "
-        f"{totals.unheld_hours:,.0f} were spent waiting between jobs with no allocation "
+        f"Of the lost accelerator-hours, {hours(held)} were held ({money(held * price)}) and "
+        f"{hours(totals.unheld_hours)} were spent waiting between jobs with no allocation "
         f"({money(totals.unheld_hours * price)})."
     )
 

@@ -7,12 +7,13 @@ import polars as pl
 
 from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Run
 from trainledger.records import Source
-from trainledger.units import counted, duration, money, percent
+from trainledger.units import counted, duration, hours, money, percent
 from trainledger.views import notices, theme
 from trainledger.views.outcomes import Kind, ending, kinds
 from trainledger.workspace import Workspace
 
 DRAWN = 12
+_NOTABLE_SHARE = 0.1
 _LONGEST_LABEL = 64
 _DESCRIBED = pl.Schema(
     {
@@ -110,20 +111,18 @@ def _losses(runs: pl.DataFrame, noun: str, price: float) -> str:
         if runs.height == 1:
             subject += f", with {percent(runs['goodput'][0])} goodput ({runs['trust'][0]})"
         return f"{subject}. The cost is unknown: what was imported gives no accelerator count."
-    lost, hours = (float(sized[f"{name}accelerator_hours"].sum()) for name in ("lost_", ""))
+    lost, paid = (float(sized[f"{name}accelerator_hours"].sum()) for name in ("lost_", ""))
     others = runs.height - sized.height
     aside = f" The cost of {counted(others, 'other run')} is unknown." if others else ""
+    if (unheld := float(sized["unheld_accelerator_hours"].sum())) > _NOTABLE_SHARE * lost:
+        aside = f" Of those hours, {hours(unheld)} were waits with no allocation.{aside}"
     assumed = "an assumed " if price == DEFAULT_PRICE else ""
     bound = "about " if (sized["trust"] != "measured").any() else ""
     bound = "at least " if (sized["gaps"] | ~sized["from_logs"]).any() else bound
     return (
-        f"{counted(sized.height, noun)} lost {bound}{_hours(lost)} of {_hours(hours)} "
+        f"{counted(sized.height, noun)} lost {bound}{hours(lost)} of {hours(paid)} "
         f"accelerator-hours: {money(lost * price)} at {assumed}${price:,.2f} an hour.{aside}"
     )
-
-
-def _hours(hours: float) -> str:
-    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.1f}"
 
 
 def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:

@@ -83,6 +83,7 @@ def _runs(analysis: Analysis) -> _Rows:
             "paced_goodput": totals.paced_goodput,
             "accelerator_hours": sum(hours.values()) if hours else None,
             "lost_accelerator_hours": totals.lost_hours,
+            "unheld_accelerator_hours": totals.unheld_hours,
         }
 
 
