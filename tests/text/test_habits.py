@@ -96,3 +96,48 @@ def test_a_trackers_run_time_is_the_wall_of_its_undated_console(read):
 def test_lightning_without_a_bar_may_have_trained(booked):
     run = booked([OPENED, "GPU available: True (cuda), used: True", "Killed", CLOSED.format(12)])
     assert (run.wall_s, run.goodput, run.interruptions) == (720, None, 1)
+
+
+def rewritten_bars(total=40):
+    """As the Trainer leaves them in standard error, while it prints a loss every ten steps."""
+    return [bar(n, total, 2) for n in range(total + 1) for _ in range(1 + (n % 10 == 0))]
+
+
+def test_a_bar_that_is_drawn_again_for_each_loss_counts_training_steps(booked):
+    assert booked(rewritten_bars()).last_step == 40
+
+
+def test_two_streams_of_unlike_names_are_one_launch_by_their_length(read):
+    out = [*loss_lines(4), "{'train_runtime': 80.0, 'train_steps_per_second': 0.5}"]
+    [run] = pipeline.analyze([read(out, "a.out"), read(rewritten_bars(), "error.err")]).runs
+    assert (len(run.attempts), run.last_step, run.completed) == (1, 40, True)
+
+
+def test_each_of_a_jobs_trainings_is_one_run_though_both_streams_show_it(read):
+    out = [*loss_lines(4), "{'train_runtime': 80.0, 'train_steps_per_second': 0.5}"]
+    readings = read(out * 2, "glue7084916.out"), read(rewritten_bars() * 2, "glue7084916.err")
+    assert [run.totals().wall_s for run in pipeline.analyze(readings).runs] == [80, 80]
+
+
+def test_standard_output_dates_a_crash_that_only_standard_error_shows(read, at):
+    out = read([f"{at(0)} INFO Loading the data", f"{at(700)} INFO Ready"], "train.out")
+    err = read(["Traceback (most recent call last):", "ValueError: no"], "train.err")
+    [run] = pipeline.analyze([out, err]).runs
+    assert (run.totals().wall_s, len(run.incidents)) == (700, 1)
+
+
+def test_two_tracker_runs_with_one_seed_are_two_launches(read):
+    lines = [f"iter {n}: loss {9 - n}.5, time 1000.00ms, mfu 1.00%" for n in range(8)]
+    paths = (f"wandb/run-20260302_0{hour}0000-abcdefg{hour}/files/output.log" for hour in (8, 9))
+    runs = pipeline.analyze([read(lines, path) for path in paths]).runs
+    assert sum(len(run.attempts) for run in runs) == 2
+
+
+def test_a_date_in_the_path_settles_day_and_month(read):
+    lines = [f"04/01/2026 08:00:{n:02} - INFO - step {n} loss 0.5" for n in range(1, 9)]
+    assert read(lines, "run-20260401/train.log")["steps"]["time"][0] == 1775030401
+
+
+def test_do_train_false_is_only_the_trainers_default(booked):
+    lines = ["do_train=False,", "Traceback (most recent call last):", "ValueError: no"]
+    assert booked(lines).interruptions == 1

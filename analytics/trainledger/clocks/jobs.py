@@ -189,9 +189,8 @@ def ends_apart(file: FileTimes, other: FileTimes) -> float | None:
     begin = np.flatnonzero(np.diff(own, prepend=np.inf) < 0)[-1]
     if abs(own[-1] - step[-1]) > max(step[-1] - step[-2], own[-1] - own[-2]) + 1:
         return None
-    losses = [one["loss"].cast(float).median() for one in (ours[int(begin) :], theirs)]
-    usual = np.array(losses, float)
-    if None not in losses and not np.isclose(usual[0], usual[1], rtol=0.1):
+    losses = np.array([one["loss"].median() for one in (ours[int(begin) :], theirs)], float)
+    if np.ptp(losses) > abs(losses[1]) / 10:
         return None
     exact = theirs["time"].to_numpy()
     times = np.interp(step, own[begin:], ours["time"].to_numpy()[begin:])

@@ -116,8 +116,8 @@ class Stamps:
         misread = (key for key, hour in hours if hour and hour.time != self._hours[key][0])
         return next((self._numeric_dates[key] for key in misread), None)
 
-    def evident_order(self) -> DateOrder | None:
-        """The order that its dates prove; else that its midnights or its clear dates do."""
+    def evident_order(self, near: float | None = None) -> DateOrder | None:
+        """The order that its dates prove; else its midnights, its clear dates or `near`."""
         dates = list(dict.fromkeys(self._numeric_dates.values()))
         if order := order_of(dates, self.date_order):
             return order
@@ -128,7 +128,7 @@ class Stamps:
         if hours_in_a_row[0] != hours_in_a_row[1]:
             return "mdy" if hours_in_a_row[0] > hours_in_a_row[1] else "dmy"
         alike = readings[:, 0] == readings[:, 1]
-        sure_time = self._sure_time or readings[alike, 0].max(initial=-np.inf)
+        sure_time = self._sure_time or readings[alike, 0].max(initial=near or -np.inf)
         month_first, day_first = np.abs(readings[~alike] - sure_time).min(axis=0, initial=np.inf)
         if min(month_first, day_first) > 7 * DAY:
             return None

@@ -1,7 +1,7 @@
 """Puts together the pieces that log one launch's steps: each rank's file, a copy, a tracker's."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,9 +22,9 @@ from trainledger.ledger.launches.launch import (
 from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.launches.same_steps import are_in_step, first_losses, have_same_losses
 from trainledger.ledger.launches.step_records import NO_STEPS, median
-from trainledger.records import Event, Setting
+from trainledger.records import SCRIPT_LINES, Clock, Event, Setting
 
-_WITHOUT_A_STEP = (Event.WRAPPER_START, Event.LAUNCH, Event.SETTING, Event.END, Event.ALIVE)
+_WITHOUT_A_STEP = (*SCRIPT_LINES, Event.LAUNCH, Event.SETTING, Event.END, Event.ALIVE)
 
 
 def group_by_steps(pieces: Sequence[Piece], job_of: JobOf) -> list[Launch]:
@@ -167,19 +167,22 @@ def _records(tracker: Launch, console: Launch) -> bool:
 def _without_second_counters(launches: list[Launch], job_of: JobOf) -> list[Launch]:
     """A launch may count epochs in one file and batches in another. The fuller count is kept."""
     homes, kept = Homes(job_of, launches), dict.fromkeys(launches)
-    for launch in sorted(launches, key=lambda one: fullness(one.lead)):
-        copied = [one for one in homes.of_tracker_run(launch.lead) if one in kept]
-        if copied and fullness(copied[0].lead) >= fullness(launch.lead):
-            hosts = copied
-        elif is_tracker(launch.lead):
-            hosts = [other for other in kept if _tracks(launch, other)]
-        else:
-            hosts = _counterparts(launch, [one for one in homes.of(launch.lead) if one in kept])
-        if len(hosts) == 1:
+    ordered = sorted(launches, key=lambda one: fullness(one.lead))
+    for launch, hosts in [(launch, _hosts(launch, launches, homes)) for launch in ordered]:
+        if len(hosts := [host for host in hosts if host in kept]) == 1:
             del kept[launch]
             for piece in launch.pieces:
                 hosts[0].add(_without_steps(piece), launch.job_id)
     return list(kept)
+
+
+def _hosts(launch: Launch, launches: list[Launch], homes: Homes) -> list[Launch]:
+    copied = homes.of_tracker_run(launch.lead)
+    if copied and fullness(copied[0].lead) >= fullness(launch.lead):
+        return copied
+    if is_tracker(launch.lead):
+        return [other for other in launches if _tracks(launch, other)]
+    return _counterparts(launch, homes.of(launch.lead)) or _bars_of_its_length(launch, launches)
 
 
 def _is_summary(piece: Piece) -> bool:
@@ -218,6 +221,24 @@ def _counterparts(launch: Launch, home: list[Launch]) -> list[Launch]:
         and not are_two_jobs(other.job_id, launch.job_id)
         and _is_other_stream(launch.lead, other.lead)
         and other.same_folder(launch.lead) is not False
+    ]
+
+
+def _bars_of_its_length(launch: Launch, others: Iterable[Launch]) -> list[Launch]:
+    """Standard error under any name, if its bar ends on the step and at the time stated here."""
+    lead = launch.lead
+    total_s = next((m.duration_s for m in lead.marks if m.kind == Event.END and m.duration_s), None)
+    if lead.stamped or not total_s:
+        return []
+    return [
+        other
+        for other in others
+        if other.lead.clock == Clock.RELATIVE and other.lead.stamped
+        if abs(other.lead.steps["time"][-1] - total_s) <= 3 + total_s / 200
+        and abs(other.lead.steps["step"][-1] / max(lead.steps["step"][-1], 1) - 1) <= 0.02
+        and _is_other_stream(lead, other.lead)
+        and not other.excludes(lead, launch.job_id)
+        and names.are_near(lead.source.folder, other.lead.source.folder)
     ]
 
 

@@ -59,8 +59,11 @@ class Launch:
         return self.start < np.inf
 
     def excludes(self, piece: Piece, job: str | None) -> bool:
-        """Whether the piece says that it is of another cluster, island or job."""
+        """Whether the piece says that it is of another cluster, island, job or tracker's run."""
         clusters = {self.lead.cluster, piece.cluster} - {None}
+        copies = {names.tracker_run(one.source) for one in (self.lead, piece)} - {None}
+        if len(copies) > 1 and not (self.dated and piece.start is not None):
+            return True  # With stamps, they may be seen to be two ranks' runs.
         return len(clusters) > 1 or self.lead.lane != piece.lane or are_two_jobs(self.job_id, job)
 
     def same_folder(self, piece: Piece) -> bool | None:

@@ -59,10 +59,12 @@ def add_stepless(pieces: Sequence[Piece], launches: list[Launch], job_of: JobOf)
                 neighbours.add(launch, part)
 
 
-def _detail(own: Sequence[Piece]) -> tuple[bool, int, bool, float]:
+def _detail(own: Sequence[Piece]) -> tuple[bool, bool, int, bool, float]:
     """The file that tells most about its launches is placed first, and the later of two alike."""
+    stepping = any(piece.steps.size for piece in own)
     trainers = any(piece.of_a_trainer for piece in own)
-    return any(piece.steps.size for piece in own), len(own), trainers, own[0].start or 0.0
+    stands_alone = trainers or any(piece.has(Event.END) for piece in own)
+    return stepping, stands_alone, len(own), trainers, own[0].start or 0.0
 
 
 def _at_its_time(piece: Piece, following: Piece | None, home: list[Launch]) -> list[Launch]:

@@ -232,7 +232,7 @@ Rule = Callable[[Log, Current, int], bool]
 
 _AFTER_AN_ENDING = (script_went_on, output_after_silence)
 _BY_KIND: dict[Event, tuple[Rule, ...]] = {
-    Event.LAUNCH: (next_job, opened_again),
+    Event.LAUNCH: (next_job, opened_again, script_went_on),
     Event.WRAPPER_START: (script_started,),
     Event.SETTING: (other_job_id, *_AFTER_AN_ENDING),
     Event.END: (killed_again, *_AFTER_AN_ENDING),

@@ -26,6 +26,8 @@ class Bar:
     """`row` is the place of each among the lines that were tried."""
     labelled: bool
     """The bar itself says that it trains."""
+    whole_run: bool = False
+    """It counts all the steps of a training, and not those of an epoch."""
 
 
 def training_bar(lines: pl.Series) -> Bar | None:
@@ -84,7 +86,8 @@ def _tqdm(texts: pl.DataFrame) -> Bar | None:
     if kinds.is_empty():
         return None
     best, *others = kinds.iter_rows(named=True)
-    if not best["rank"] and not _trains(texts["text"], best["seconds"]):
+    interrupted = _is_interrupted_evenly(drawn.filter(pl.col("total") == best["total"]))
+    if not best["rank"] and not _trains(texts["text"], best["seconds"], interrupted=interrupted):
         return None
     chosen = [best]
     for kind in others:  # The same loop over other data, before or after.
@@ -101,10 +104,19 @@ def _tqdm(texts: pl.DataFrame) -> Bar | None:
     own = drawn.filter(pl.col("total").is_in(totals))
     if texts["text"].str.contains(patterns["step"]).sum() > own.height:
         patterns["skip"] = rf"{bars.EVALUATION_LABEL}|{bars.OTHER_LABEL}"
-    return Bar(patterns, own, labelled=best["rank"] > 0)
+    return Bar(patterns, own, labelled=best["rank"] > 0, whole_run=interrupted and not best["rank"])
 
 
-def _trains(lines: pl.Series, seconds: float) -> bool:
+def _is_interrupted_evenly(drawn: pl.DataFrame) -> bool:
+    """A bar is wiped and drawn again for each loss that its loop prints to the other stream."""
+    running = pl.col("count").is_between(1, pl.col("total") - 1)
+    gaps = drawn.filter(running & TEXT.eq(TEXT.shift()))["count"].diff()
+    gaps = gaps.filter(gaps > 0)
+    usual = gaps.mode().min()
+    return len(gaps) >= 2 and usual != 1 and (gaps == usual).sum() >= 0.8 * len(gaps)
+
+
+def _trains(lines: pl.Series, seconds: float, *, interrupted: bool) -> bool:
     """Whether a job whose longest bar has no label is a training job."""
     losses = lines.filter(lines.str.contains(_LOSS))
     if (~losses.str.contains(r"(?i)(?:val\w*|test|dev).?loss")).sum() > 1 or (
@@ -112,4 +124,4 @@ def _trains(lines: pl.Series, seconds: float) -> bool:
     ):
         return True
     said = lines.str.contains(_TRAINER).any() and not lines.str.contains(_INFERENCE).any()
-    return said and seconds >= _LONG_BAR_S
+    return interrupted or (said and seconds >= _LONG_BAR_S)

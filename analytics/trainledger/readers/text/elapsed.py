@@ -12,7 +12,7 @@ from trainledger.units import DAY, HOUR, MINUTE
 
 Floats = NDArray[np.float64]
 
-_PLACED, _UNPLACED = notice("elapsed_time_placed"), notice("launches_without_stamps")
+_PLACED = notice("elapsed_time_placed")
 _LAPS = notice("time_between_epochs_unseen")
 _ELAPSED = pl.col("elapsed_s")
 
@@ -46,22 +46,12 @@ def placed(
     for at in timed:
         parts[at] = _with_evaluations(_carried(parts[at]), launches[at])
     origins = {at: _origins(parts[at], launches[at]) for at in timed}
-    for at in timed:
-        if not origins[at] and any(m.timed and m.kind == Event.WRAPPER_START for m in launches[at]):
-            # The ledger lays these steps between the job's start and its end.
-            before = np.full(parts[at].height, -_time_before_the_log(parts[at]))
-            origins[at] = before, CODES[Clock.RELATIVE]
-    otherwise, zero = NO_CLOCK, 0.0
-    if any(origins.values()):
-        notices = [_PLACED if all(origins.values()) else _UNPLACED]
-    elif continuous or len(timed) <= 1:
-        notices, otherwise = [], CODES[Clock.RELATIVE]
-        zero = -_time_before_the_log(parts[timed[0]]) if timed else 0.0
-    else:
-        notices = [_UNPLACED]
+    notices = [_PLACED] * any(origins.values())
     for at, found in origins.items():
-        origin, clock = found or (np.full(parts[at].height, zero), otherwise)
-        if not found:  # Stamps below the steps cannot be set against them.
+        zero = -_time_before_the_log(parts[timed[0] if continuous else at])
+        origin, clock = found or (np.full(parts[at].height, zero), CODES[Clock.RELATIVE])
+        # The ledger lays steps between a job's start and its end, but not beside other stamps.
+        if not (found or any(m.timed and m.kind == Event.WRAPPER_START for m in launches[at])):
             for mark in launches[at]:
                 mark.time, mark.clock = np.nan, NO_CLOCK
         part = _timed(parts[at], origin, clock)
@@ -158,11 +148,10 @@ def _with_loop(steps: pl.DataFrame, marks: list[Mark], origin: Floats, clock: in
     first, last = steps.row(0, named=True), steps.row(-1, named=True)
     start = Mark(Event.TRAIN_START, line=first["line"], step=_step_at_zero(steps), clock=clock)
     added = [start]
-    if clock != NO_CLOCK:
-        start.time = float(origin[0] + _laps(steps)[0])
-        if (last.get("shown_s") or 0) > (last["elapsed_s"] or np.inf):
-            time = float(origin[-1] + last["shown_s"])
-            added.append(Mark(Event.ALIVE, line=last["line"], time=time, clock=clock))
+    start.time = float(origin[0] + _laps(steps)[0])
+    if (last.get("shown_s") or 0) > (last["elapsed_s"] or np.inf):
+        time = float(origin[-1] + last["shown_s"])
+        added.append(Mark(Event.ALIVE, line=last["line"], time=time, clock=clock))
     if any(mark.kind == Event.RESTORE_END and mark.step for mark in marks):
         start.step = None
     others = [mark for mark in marks if mark.kind != Event.TRAIN_START]
@@ -183,8 +172,6 @@ def _step_at_zero(steps: pl.DataFrame) -> int | None:
 
 
 def _timed(steps: pl.DataFrame, origin: Floats, clock: int) -> pl.DataFrame:
-    if clock == NO_CLOCK:
-        return steps.with_columns(time=pl.lit(None, pl.Float64), clock=pl.lit(None, CLOCK))
     name = pl.lit(list(Clock)[clock], CLOCK)
     return steps.with_columns(
         time=_ELAPSED + pl.Series(origin), clock=pl.when(_ELAPSED.is_not_null()).then(name)

@@ -16,8 +16,9 @@ from trainledger.records import SCRIPT_LINES, Event
 def read(file: Input) -> Parsed | None:
     grammar = choosing.choose(file.chunks(), file.options.profile)
     job_id = paths.job_in(file.location)
-    found = read_log(file.chunks, grammar, file.options.date_order, job_known=job_id is not None)
-    parsed = judged(found, grammar, file.sample)
+    found = read_log(file.chunks, grammar, file.options.date_order, file.location)
+    is_stream = job_id is not None or paths.is_stream(file.location)
+    parsed = judged(found, grammar, file.sample) or (found if is_stream and found.tables else None)
     if parsed is None:
         return None
     tables = parsed.tables

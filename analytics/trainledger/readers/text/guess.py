@@ -99,6 +99,8 @@ def _runs_inside(patterns: Patterns, bar: bar_guess.Bar, lines: pl.Series) -> bo
 
 def _from_bar(bar: bar_guess.Bar, telling: pl.Series) -> dict[str, str]:
     own = bar.drawings.select("text")
+    if bar.whole_run and not telling.str.contains(_NAMED_EPOCH).any():
+        return dict(bar.patterns)
     patterns = {"epoch": AUTO}
     for named in (_NAMED_EPOCH, r"^\s*([0-9]+)/[0-9]+ +[0-9.]+G "):
         if own["text"].str.extract(named).is_not_null().sum() > own.height / 2:

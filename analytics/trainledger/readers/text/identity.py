@@ -35,7 +35,7 @@ _OPTIONS = {
     "log folder": "tensorboard_dir log_dir logdir",
 }
 """Batch sizes and parallel layouts are left out: people change them to get a run going again."""
-_ONLY_LOADS = {"eval_only": "true", "test_only": "true", "skip_train": "true", "do_train": "false"}
+_ONLY_LOADS = {"eval_only": "true", "test_only": "true", "skip_train": "true"}
 
 _SETTING_OF = {key: setting for setting, keys in _KEYS.items() for key in keys.split()}
 _OPTION_OF = {key: option for option, keys in _OPTIONS.items() for key in keys.split()}

@@ -51,6 +51,9 @@ def _of_launch(losses: pl.DataFrame, own: list[Mark], marks: list[Mark]) -> pl.D
     evaluations = (m for m in own if m.kind == Event.WORK_END and lines[0] < m.line < ends[0].line)
     training_s = (ends[0].duration_s or 0.0) - sum(m.duration_s or 0.0 for m in evaluations)
     last = max(int(steps[-1]), min(_declared(own) or 0, int(steps[-1]) + interval - 1))
+    if last > steps[-1]:
+        tail = losses[-1].select("line", step=pl.lit(last, pl.Int64))
+        losses = pl.concat([losses, tail], how="diagonal_relaxed")
     return losses.with_columns(duration_s=pl.lit(max(training_s, 0.0) / (last - base) or None))
 
 

@@ -13,6 +13,7 @@ _JOBS = tuple(
         r"\.[oe](\d{3,10})$",
         rf"(?:^|[/_.-])(?<!rank.)(?<!node.)(?=\d{{3}}){_JOB}\.(?:out|err|stdout|stderr)$",
         rf"(?:^|[/_.-])(?:job|slurm)[-_.]?(?:id[-_]?)?(?=\d{{3}}){_JOB}(?:[/_.-]|$)",
+        r"[a-z](\d{6,10})\.(?:out|err)$",
         r"(?:^|[/_.-])(?<!rank.)(\d{5,10})(?:[-_.][^/]*)?\.(?:out|err|log)$",
     )
 )
@@ -31,3 +32,8 @@ def job_in(path: str) -> str | None:
 def rank_in_path(path: str) -> int | None:
     found = _RANK.search(path[-1000:].lower())
     return int(found[1]) if found else None
+
+
+def is_stream(path: str) -> bool:
+    """Whether it is named as a job's standard output or error is."""
+    return _PACKED.sub("", path).endswith((".out", ".err", "stdout", "stderr"))

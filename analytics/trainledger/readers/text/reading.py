@@ -8,12 +8,13 @@ import polars as pl
 
 from trainledger.clocks.date_order import ambiguous
 from trainledger.clocks.timestamps import DateOrder, Stamps
+from trainledger.clocks.years import date_in_name
 from trainledger.notices import notice
 from trainledger.readers.base import Parsed
 from trainledger.readers.launches import counter
 from trainledger.readers.launches.cutter import Launch, cut
 from trainledger.readers.launches.log import START_UP, Log, Steps, is_announcement
-from trainledger.readers.text import clocks, elapsed, jobs, launchers, tracebacks
+from trainledger.readers.text import clocks, elapsed, jobs, launchers, paths, tracebacks
 from trainledger.readers.text.event_checks import drop_stray_save_ends, tidied
 from trainledger.readers.text.grammar import Grammar, Hint, Mark, setting
 from trainledger.readers.text.jobs import Reported
@@ -26,16 +27,16 @@ Chunks = Callable[[], Iterator[bytes]]
 
 
 def read_log(
-    chunks: Chunks, grammar: Grammar, date_order: DateOrder | None, *, job_known: bool = False
+    chunks: Chunks, grammar: Grammar, date_order: DateOrder | None, path: str = ""
 ) -> Parsed:
-    """`job_known` says that the file's path names its job."""
-    found, around = _scanned(chunks, grammar, grammar.date_order or date_order)
+    """`path` may name the job, or hold a date that settles the order of day and month."""
+    found, around = _scanned(chunks, grammar, grammar.date_order or date_order, path)
     notices = [notice("last_line_cut")] * found.cut_short
     marks = epochs.in_steps(found.marks, found.steps)
     signals = pl.concat(found.signals) if found.signals else pl.DataFrame()
     signals, reports = tracebacks.with_outcomes(signals, around.raised), around.reports
     steps = launchers.with_kill_times(marks, found.steps)
-    if job_known:
+    if paths.job_in(path):
         marks = launchers.without_lone_echo(marks)
     by_scheduler = {mark.line for mark in marks if mark.hint == Hint.SCHEDULER}
     if reports:
@@ -80,7 +81,7 @@ def read_log(
 
 
 def _scanned(
-    chunks: Chunks, grammar: Grammar, order: DateOrder | None
+    chunks: Chunks, grammar: Grammar, order: DateOrder | None, path: str
 ) -> tuple[Scan, Surroundings]:
     """Scans again if the file turns out to spell its dates in another order."""
 
@@ -95,7 +96,7 @@ def _scanned(
     told = found.steps.height or any(m.kind == Event.END or is_announcement(m) for m in found.marks)
     if not (stamps.open_date and told):
         return found, around
-    if (evident := stamps.evident_order()) is None:
+    if (evident := stamps.evident_order(date_in_name(path[-200:]))) is None:
         raise ambiguous(stamps.open_date)
     return (found, around) if evident == (order or "mdy") else scan_with(Stamps(evident))
 

@@ -8,6 +8,7 @@ from trainledger.records import Event
 _QUOTED = re.compile(
     r"(?:/\S*|\b(?:eta|etc|estimat\w+|expect\w+|until|deadline|expir\w+)\b[^|,]{0,30})$"
     r"|\b(?:SMP|built|build|compiled|last login|modif\w+)"
+    r"|[a-z]{3} .*\w=$"
     r"|\((?:default|main|tags/\S+),|^Date: {3}",
     re.IGNORECASE,
 )

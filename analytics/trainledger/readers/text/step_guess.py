@@ -60,10 +60,14 @@ class Place:
 @dataclass
 class Slot:
     place: Place
-    sample: str
+    samples: list[str] = field(default_factory=list)
     """From the word before to the word after, with `\\0` for the number."""
     rows: list[int] = field(default_factory=list)
     values: list[int] = field(default_factory=list)
+
+    @property
+    def sample(self) -> str:
+        return self.samples[len(self.samples) // 2]
 
     @property
     def prior(self) -> float:
@@ -120,9 +124,10 @@ def slots_in(lines: list[str]) -> list[Slot]:
     slots: dict[Place, Slot] = {}
     for row, line in enumerate(lines):
         for place, value, sample in _places(line):
-            slot = slots.get(place) or slots.setdefault(place, Slot(place, sample))
+            slot = slots.get(place) or slots.setdefault(place, Slot(place))
             if not slot.rows or slot.rows[-1] != row:
                 slot.rows.append(row)
+                slot.samples.append(sample)
                 slot.values.append(value)
     return list(slots.values())
 

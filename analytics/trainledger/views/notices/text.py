@@ -12,9 +12,4 @@ WORDINGS: dict[str, Wording] = {
         "progress bar shows it. Goodput may be lower than shown.",
         "Put a date and time on the line that ends each epoch.",
     ),
-    "launches_without_stamps": Wording(
-        "its steps carry elapsed time, and some launches have no stamp, so the time between "
-        "launches is unknown.",
-        "Print `date` at the start of the job script.",
-    ),
 }
