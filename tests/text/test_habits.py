@@ -141,3 +141,24 @@ def test_a_date_in_the_path_settles_day_and_month(read):
 def test_do_train_false_is_only_the_trainers_default(booked):
     lines = ["do_train=False,", "Traceback (most recent call last):", "ValueError: no"]
     assert booked(lines).interruptions == 1
+
+
+def test_the_epoch_is_the_number_that_rises_by_one_as_the_counter_falls(booked, at):
+    lines = [
+        f"{at(100 * epoch + n)} Train: [{epoch}/3][{n}/100] eta {3 * (n == 0)}:00:00 loss 0.5"
+        for epoch in range(3)
+        for n in range(0, 100, 5)
+    ]
+    assert (booked(lines).attempts, booked(lines).last_step) == (1, 295)
+
+
+def test_a_search_for_the_learning_rate_completes_nothing_and_seff_gives_the_wall(booked):
+    run = booked(
+        [
+            "GPU available: True (cuda), used: True",
+            bar(100, label="Finding best initial lr: ") + "`Trainer.fit` stopped: `max_steps=100`",
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-02T09:00:00 DUE TO TIME LIMIT",
+            *("JOB STATISTICS", "==============", "Job ID: 7", "Job Wall-clock time: 00:40:26"),
+        ]
+    )
+    assert (run.completed, run.wall_s, run.goodput) == (False, 2426, None)

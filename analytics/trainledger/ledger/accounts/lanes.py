@@ -158,7 +158,9 @@ class Lane:
     def _attempt(self, index: int, *, log_is_cut: bool) -> None:
         draft, timeline, end = self.drafts[index], self.timelines[index], self.extents[index].end
         unplaced = timeline is None and draft.steps.size and not draft.lead.at_start
-        silent = not draft.is_of_known_trainer or (draft.ends_by_script and not draft.steps.size)
+        other_stage = draft.lead.source.inferred and draft.ending != Ending.CRASHED
+        silent = not draft.is_of_known_trainer or draft.ends_by_script or other_stage
+        silent = silent and not draft.steps.size
         unrecognised = silent and end.time - self.cursor.time > _EARLY_DEATH_S
         hidden = Setting.STEPS_OPTIONAL in draft.settings and not draft.steps.size
         if unplaced or unrecognised or hidden or draft.trained_unseen:

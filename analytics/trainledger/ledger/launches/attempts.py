@@ -274,23 +274,36 @@ def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
     if elapsed and draft.launch:
         draft.launch = Moment(min(0.0, draft.launch.time), pieces[0].opening, stamped=False)
     draft.end = draft.last_line
-    _end_by_script(draft)
+    _bound_by_script(draft)
     _find_resume(draft)
     return draft
 
 
-def _end_by_script(draft: Draft) -> None:
-    closings = draft.marks.get(Event.WRAPPER_END, ())
-    timed = next((mark for mark in closings if mark.duration_s), None)
-    if timed and draft.elapsed and (not draft.end or (timed.duration_s or 0) > draft.end.time):
-        draft.launch = draft.launch or Moment(0.0, draft.lead.opening, stamped=False)
-        draft.end = Moment(timed.duration_s or 0.0, timed.evidence, stamped=False)
-        draft.ends_by_script = True
-    closing = next((mark for mark in closings if mark.value), None)
-    if not (closing and draft.end) or draft.elapsed or draft.row or draft.lead.has_dated_steps:
+def _bound_by_script(draft: Draft) -> None:
+    """Where steps have no stamps, a stated run time or the job script's last line bounds them."""
+    if draft.row or draft.lead.has_dated_steps:
         return
-    if not draft.latest(Event.END) and (time := float(closing.value or 0)) > draft.end.time:
+    closings = draft.marks.get(Event.WRAPPER_END, ())
+    if timed := next((mark for mark in closings if mark.duration_s), None):
+        _stretch(draft, timed.duration_s or 0.0, timed.evidence)
+    closing = next((mark for mark in closings if mark.value), None)
+    if not (closing and draft.end) or draft.elapsed or draft.latest(Event.END):
+        return
+    if (time := float(closing.value or 0)) > draft.end.time:
         draft.end, draft.ends_by_script = Moment(time, closing.evidence), True
+
+
+def _stretch(draft: Draft, seconds: float, line: Evidence) -> None:
+    """Backwards if its stamps all follow its work, else forwards."""
+    launch = draft.launch or Moment(0.0, draft.lead.opening, stamped=False)
+    if (end := draft.end or launch).time - launch.time >= seconds:
+        return
+    stamps = [mark for marks in draft.marks.values() for mark in marks if mark.time is not None]
+    late = all(mark.after is not None and mark.after == draft.last_step for mark in stamps)
+    if not draft.elapsed and (late or draft.latest(Event.END)):
+        launch = Moment(end.time - seconds, line, stamped=False)
+    draft.launch, draft.end = launch, Moment(launch.time + seconds, line, stamped=False)
+    draft.ends_by_script = True
 
 
 def _merged_steps(pieces: Sequence[Piece]) -> Steps:

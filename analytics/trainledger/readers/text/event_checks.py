@@ -67,7 +67,7 @@ def _fits(mark: Mark, steps: Steps) -> bool:
         return bool(done) or mark.step in steps.step[:1].tolist()
     if mark.kind == Event.WORK_END:
         return bool(done) and mark.line not in steps.line[done : done + 1]
-    return True
+    return mark.kind != Event.INITIALISED or not done
 
 
 def _overruled_ends(marks: list[Mark], steps: Steps, relaunched: bool) -> list[Mark]:

@@ -17,7 +17,7 @@ _KEYS = {
     Setting.CHECKPOINT_DIR: "checkpoint_dir checkpoints_dir ckpt_dir save_dir save_path "
     "save_folder dirpath default_local_dir",
     Setting.WORK_DIR: "output_dir output_path work_dir workdir out_dir outdir exp_dir "
-    "experiment_dir dump_folder run_dir",
+    "experiment_dir dump_folder run_dir output",
     Setting.RUN_NAME: "run_name exp_name expname experiment_name exp_id wandb_run_name "
     "wandb_exp_name wandb_name",
     Setting.MODEL: "model_name_or_path pretrained_model_name_or_path model_name arch",
@@ -35,7 +35,7 @@ _OPTIONS = {
     "log folder": "tensorboard_dir log_dir logdir",
 }
 """Batch sizes and parallel layouts are left out: people change them to get a run going again."""
-_ONLY_LOADS = {"eval_only": "true", "test_only": "true", "skip_train": "true"}
+_ONLY_LOADS = {"eval_only": "true", "eval_mode": "true", "test_only": "true", "skip_train": "true"}
 
 _SETTING_OF = {key: setting for setting, keys in _KEYS.items() for key in keys.split()}
 _OPTION_OF = {key: option for option, keys in _OPTIONS.items() for key in keys.split()}
@@ -63,6 +63,7 @@ _ABSENT = {"none", "null", "false", "true", "-1"}
 _PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.|^[A-Z]+(?:_[A-Z]+)+$")
 _NO_CHOICE = {"seed": "[0-9]{6,}", "dataset": "[0-9.]+"}
 """A seed drawn at random, and a data set's size."""
+_FOLDER = r"[\w./~-]*[a-z]{3}[\w.-]*/[\w./=+-]*"
 _LONGEST_LINE = 20_000
 
 
@@ -98,7 +99,7 @@ def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
             yield Setting.PURPOSE, "inference"
         elif value.lower() in _ABSENT or pair["code"] or _PLACEHOLDER.search(value):
             continue
-        elif key in _SETTING_OF:
+        elif key in _SETTING_OF and (key != "output" or re.fullmatch(_FOLDER, value)):
             yield _SETTING_OF[key], value
         elif key in _OPTION_OF and not re.fullmatch(_NO_CHOICE.get(key, ""), value):
             yield Setting.OPTION, f"{_OPTION_OF[key]}={value}"

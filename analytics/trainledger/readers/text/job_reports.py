@@ -152,6 +152,8 @@ def _site_report(text: _Text) -> Report | None:
     used = text.seconds(r"(?:Walltime Used\s*:\s*|Used:.*walltime=)")
     if report.end and used is not None:
         report.start = replace(report.end, kind=Event.WRAPPER_START, time=report.end.time - used)
+    if ran_s := text.seconds(r"Job Wall-clock time\s*:\s*"):
+        report.settings.append(Mark(Event.WRAPPER_END, duration_s=ran_s, line=text.first))
     limit = text.seconds(r"(?:Walltime [Rr]equested\s*:\s*|(?:Resources|Limits):.*walltime=)")
     state, status = text.find(r"State\s*:\s*([A-Z_]+)"), text.find(r"Exit Status\s*:\s*(-?\d{1,4})")
     if state and state[1][1] in _STATES:

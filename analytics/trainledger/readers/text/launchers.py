@@ -178,6 +178,11 @@ RULES = (
     Rule("crashed with exit code", Event.END, r"Rank \d+ crashed", Ending.CRASHED, Hint.WEAK),
     Rule("mpirun noticed that process", Event.END, "", Ending.CRASHED, Hint.WEAK),
     Rule("mpirun detected that one or more processes", Event.END, "", Ending.CRASHED, Hint.WEAK),
+    *(
+        Rule(f"{verb} {noun}", Event.INITIALISED, hint=Hint.GUESSED)
+        for verb in ("Start", "Starting", "Begin", "Beginning")
+        for noun in ("training", "Training")
+    ),
     Rule("nohup: ignoring input", Event.LAUNCH, "", IMPLIED, Hint.ONCE),
     Rule("Run data is saved locally in", Event.LAUNCH, "", IMPLIED, Hint.WEAK),
     Rule("Started a local Ray instance", Event.LAUNCH, "", IMPLIED, Hint.WEAK),

@@ -17,8 +17,8 @@ _VARYING = re.compile(
     rb"|Nov|Dec|[AP]M)\b|  )[\s\d]*"
 )
 _WORDS = re.compile(rb"[A-Za-z\x80-\xff]{3}.* .*[A-Za-z\x80-\xff]{3}|[\x80-\xff]{12}")
-_ANYWHERE = re.compile(rb"%\||\r|^\s*[|+]|^\s|srun: |slurmstepd|wandb: |error: ")
-"""Bars, tables, continued lines, and the words of tools that speak at the end too."""
+_ANYWHERE = re.compile(rb"%\||={10}|-{10}|\*{10}|\r|^\s*[|+]|^\s|srun: |slurmstepd|wandb: |error: ")
+"""Bars, rules, tables, continued lines, and the words of tools that speak at the end too."""
 _IMPORTING = re.compile(rb"(?i)warn|deprecat|import|tensorflow|accelerator|module|site-packages")
 """Every worker process that is spawned prints these again."""
 

@@ -210,6 +210,7 @@ def epoch_slot(step: Slot, slots: list[Slot]) -> Slot | None:
     for at, slot in enumerate(slots):
         if slot is not step and slot.rows == step.rows:
             gained = np.diff(slot.values)
-            if (gained[falls] > 0).any() and (gained[~falls] != 0).mean() < 0.1:
-                votes[at] = (gained[falls] > 0).sum() + 0.5 * (slot.prior == 1)
+            amid = gained[~falls]
+            if (gained[falls] == 1).any() and (amid != 0).mean() < 0.1 and (amid < 0).sum() < 2:
+                votes[at] = (gained[falls] == 1).sum() + 0.5 * (slot.prior == 1)
     return slots[max(votes, key=votes.__getitem__)] if votes else None
