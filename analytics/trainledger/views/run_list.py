@@ -6,10 +6,10 @@ import plotly.graph_objects as go
 import polars as pl
 
 from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Run
-from trainledger.records import Source
 from trainledger.units import counted, duration, hours, money, percent
 from trainledger.views import notices, theme
 from trainledger.views.outcomes import Kind, ending, kinds
+from trainledger.views.sources import common_folder
 from trainledger.workspace import Workspace
 
 DRAWN = 12
@@ -42,6 +42,9 @@ def listing(workspace: Workspace) -> pl.DataFrame:
 
     analysis = workspace.analysis()
     sources = {source.id: source for source in analysis.sources}
+    # A word in the folder that all files share would find every run.
+    folder = common_folder(source.path for source in analysis.sources if not source.synthetic)
+    paths = {key: source.path.removeprefix(folder) for key, source in sources.items()}
     rows = [
         (
             run.id,
@@ -50,7 +53,7 @@ def listing(workspace: Workspace) -> pl.DataFrame:
             len(run.offers),
             run.zone_assumed,
             notices.trust_explanation(notices.trust_fields(run, sources, on_page=True)),
-            _words(run, sources),
+            _words(run, paths),
         )
         for run, kind in zip(analysis.runs, kinds(analysis.runs), strict=True)
     ]
@@ -59,9 +62,9 @@ def listing(workspace: Workspace) -> pl.DataFrame:
     return runs.join(described, on="run_id", maintain_order="left")
 
 
-def _words(run: Run, sources: Mapping[str, Source]) -> str:
+def _words(run: Run, paths: Mapping[str, str]) -> str:
     words = [run.name, run.id, run.cluster, *(attempt.job_id for attempt in run.attempts)]
-    words += [sources[span.source_id].path for attempt in run.attempts for span in attempt.spans]
+    words += [paths.get(span.source_id) for attempt in run.attempts for span in attempt.spans]
     words += [word for one in run.incidents for word in (one.cause, one.category, one.node)]
     return "\n".join(dict.fromkeys(filter(None, [*words, ending(run)]))).lower()
 

@@ -1,5 +1,8 @@
 """The files that a run's figures and causes rest on."""
 
+from collections.abc import Iterable
+from itertools import takewhile
+
 import polars as pl
 
 from trainledger.books import Analysis, Run
@@ -13,3 +16,9 @@ def run_sources(analysis: Analysis, run: Run) -> dict[str, Source]:
     here = pl.col("cluster").eq_missing(run.cluster)
     used |= set(analysis.faults.filter(blamed, here)["source_id"].unique())
     return {source.id: source for source in analysis.sources if source.id in used}
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """The deepest folder that holds them all; empty if there is none."""
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

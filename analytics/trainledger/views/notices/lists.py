@@ -7,7 +7,6 @@ notice that many files or runs have is said once, of the first, with a count of 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from trainledger.books import Analysis, Run
 from trainledger.notices import Notice
@@ -15,7 +14,7 @@ from trainledger.records import Source
 from trainledger.units import counted
 from trainledger.views.notices.formats import NO_LOG
 from trainledger.views.notices.single import capitalised, path_of, remedy, statement
-from trainledger.views.sources import run_sources
+from trainledger.views.sources import common_folder, run_sources
 
 _MOST_OF_A_KIND = 3
 _MOST_NAMED = 5
@@ -128,11 +127,7 @@ def sentences(
 def _no_logs(notices: Sequence[Notice], sources: Mapping[str, Source]) -> str:
     """One sentence for all files that are no logs. Their common folder is said once."""
     paths = sorted(path_of(one, sources) for one in notices)
-    shared = takewhile(
-        lambda parts: len(set(parts)) == 1,
-        zip(*(path.split("/")[:-1] for path in paths), strict=False),
-    )
-    folder = "/".join(parts[0] for parts in shared)
+    folder = common_folder(paths)
     names = [path.removeprefix(f"{folder}/") if folder else path for path in paths[:_MOST_NAMED]]
     more = f" and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else ""
     kinds = Counter(one.code for one in notices)
