@@ -105,6 +105,17 @@ def test_a_namesake_that_comes_later_takes_no_correction(tmp_path):
     assert len(workspace.analysis().unmatched) == 1
 
 
+def test_the_undated_log_of_another_wandb_run_takes_no_id(tmp_path):
+    own, other = (
+        write_log(tmp_path / f"run-20260304_08000{n}-abcdefg{n}" / "output.log", "", loss=3.0 + n)
+        for n in (2, 1)
+    )
+    alone = analyze_paths([own]).run()
+    beside = analyze_paths([own, other]).run(alone.id)
+    assert (beside.id, beside.steps["loss"][0]) == (alone.id, 5.0)
+    assert analyze_paths([own]).run(f"r-{ids.line_anchor('output', None, None, 1)}").id == alone.id
+
+
 def test_a_line_that_fits_two_files_finds_neither(tmp_path):
     for folder, loss in (("a", 3.0), ("b", 5.0)):
         write_log(tmp_path / folder / "output.log", stamp="", loss=loss)

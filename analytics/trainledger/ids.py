@@ -51,9 +51,9 @@ def line_anchor(name: str, stream: str | None, lane: str | None, line: int) -> s
     return _hash(f"({_quoted(name)}, {_quoted(stream)}, {_quoted(lane)}, {int(line)})")
 
 
-def namesake_anchor(anchor: str, path: str) -> str:
-    """For a launch whose anchor an earlier one has taken."""
-    return _hash(f"({_quoted(anchor)}, {_quoted(path)})")
+def namesake_anchor(anchor: str, place: str) -> str:
+    """Tells apart launches that share an anchor."""
+    return _hash(f"({_quoted(anchor)}, {_quoted(place)})")
 
 
 def part_anchor(anchor: str, step: int) -> str:
@@ -77,6 +77,8 @@ class Landmarks:
     path: str
     stream: str | None = None
     lane: str | None = None
+    tracker_run: str | None = None
+    """The W&B run whose folder holds it. Every such folder has an `output.log`."""
     names: tuple[str, ...] = ()
     stamps: tuple[float, ...] = ()
     """As written, the likeliest first."""
@@ -88,6 +90,8 @@ class Landmarks:
         for anchor in self._plain_anchors():
             yield anchor
             yield namesake_anchor(anchor, self.path)
+            if self.tracker_run:
+                yield namesake_anchor(anchor, self.tracker_run)
 
     def _plain_anchors(self) -> Iterator[str]:
         yield self.anchor

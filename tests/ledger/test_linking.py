@@ -73,6 +73,11 @@ def test_every_rule_has_a_sentence():
             {"folder": "/ckpt", "parameters": "7B"},
             id="another model size",
         ),
+        pytest.param(
+            {"folder": "ckpt"},
+            {"folder": "ckpt", "resume": 0, "at": 90 * DAY},
+            id="one relative folder months later",
+        ),
         pytest.param({"run_name": "small"}, {"run_name": "large"}, id="another name"),
         pytest.param({}, {"loss": 9.0}, id="the same step at another loss"),
         pytest.param(
@@ -93,6 +98,21 @@ def test_every_rule_has_a_sentence():
 )
 def test_attempts_stay_apart(earlier, later):
     assert sizes(first(**earlier), second(**later)) == [1, 1]
+
+
+@pytest.mark.parametrize(("resume", "offers"), [(12, []), (33, ["may_resume"])])
+def test_from_another_place_only_a_resume_near_the_end_is_offered(resume, offers):
+    later = second("other/team/b.log", resume=resume, at=9 * DAY)
+    assert [one.rule for one in booked(first(), later).runs[1].offers] == offers
+
+
+def test_losses_of_zero_make_no_stranger_a_copy():
+    own = Log("ours/a.log").launch(folder=None).steps(2)
+    stranger = Log("theirs/b.log", clock="relative", origin=0).launch(folder=None).steps(40)
+    for log in (own, stranger):
+        for row in log.rows["steps"][:3]:
+            row["loss"] = 0.0
+    assert sizes(own, stranger) == [1, 1]
 
 
 def test_one_rate_spelt_two_ways_is_no_difference():

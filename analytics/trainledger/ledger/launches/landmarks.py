@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from trainledger import ids
+from trainledger.ledger.launches.names import tracker_run
 
 if TYPE_CHECKING:
     from trainledger.ledger.launches.pieces import Piece
@@ -37,6 +38,7 @@ def find_landmarks(
         path=source.path,
         stream=piece.stream,
         lane=piece.lane,
+        tracker_run=tracker_run(source),
         names=(*names, next_job) if next_job and next_job not in names else tuple(names),
         stamps=tuple(dict.fromkeys(t for t in (first, *step_stamps, *others) if t is not None)),
         lines=(first_line, min(piece.last_line, first_line + lines)),
@@ -47,9 +49,12 @@ def distinct_anchors(landmarks: Iterable[ids.Landmarks], taken: set[str]) -> tup
     """One launch's anchors, which are added to `taken`. Namesakes are told apart by their paths."""
     anchors = []
     for marks in landmarks:
-        anchor = marks.anchor
-        while anchor in taken:
-            anchor = ids.namesake_anchor(anchor, marks.path)
-        anchors.append(anchor)
+        wanted = [marks.anchor]
+        if marks.tracker_run and not marks.dated:
+            wanted.insert(0, ids.namesake_anchor(marks.anchor, marks.tracker_run))
+        for anchor in wanted:
+            while anchor in taken:
+                anchor = ids.namesake_anchor(anchor, marks.path)
+            anchors.append(anchor)
     taken.update(anchors)
     return tuple(dict.fromkeys(anchors))

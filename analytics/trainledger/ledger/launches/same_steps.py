@@ -5,6 +5,8 @@ import numpy as np
 from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.launches.step_records import ABSENT, median
 
+_ZERO = 1e-4
+
 
 def are_in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
     """Whether both reached the same step at the same time."""
@@ -26,7 +28,7 @@ def are_in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
 
 
 def have_same_losses(first: Piece, second: Piece) -> bool | None:
-    """None where they share no step with a loss."""
+    """None where they share no step with a loss, or only zeros, as a policy's first losses are."""
     ours, theirs = first.steps, second.steps[~second.steps.blank("loss")][:200]
     if not ours.size:
         return None
@@ -35,7 +37,9 @@ def have_same_losses(first: Piece, second: Piece) -> bool | None:
     shared = (ours["step"][rows] == theirs["step"]) & (losses != ABSENT)
     if not shared.any():
         return None
-    return bool(np.isclose(losses, others, rtol=2e-3, atol=1e-4, equal_nan=True)[shared].all())
+    if not np.isclose(losses, others, rtol=2e-3, atol=_ZERO, equal_nan=True)[shared].all():
+        return False
+    return None if (np.abs(losses[shared]) <= _ZERO).all() else True
 
 
 def first_losses(piece: Piece, count: int) -> list[tuple[int, float]]:

@@ -17,6 +17,8 @@ from trainledger.ledger.linking.summaries import Stated, Summary
 from trainledger.records import TRACKER_RUN, Ending
 from trainledger.units import DAY
 
+_NEAR_THE_END = 0.8
+
 
 class Strength(Enum):
     OWN_CHECKPOINT = auto()
@@ -152,6 +154,13 @@ def _continues_late_steps(later: Summary, earlier: Summary) -> Match | None:
     return _continues_steps(later, earlier) if late and close else None
 
 
+def _may_resume(later: Summary, earlier: Summary) -> Match | None:
+    """Any long run has reached the step. From another place, it must have stopped soon after."""
+    at_its_end = (later.resume_step or 0) >= _NEAR_THE_END * (earlier.last_step or 0)
+    close = names.are_near(later.folder, earlier.folder) or _is_soon(later, earlier)
+    return _continues_steps(later, earlier) if at_its_end or close else None
+
+
 def _relaunched_soon(later: Summary, earlier: Summary) -> Match | None:
     """The same configuration, launched from the same place within a day of a crash."""
     if earlier.ending != Ending.CRASHED or not _is_soon(later, earlier):
@@ -189,8 +198,14 @@ def _name_pattern(launch: Summary, name: Stated) -> Hashable:
     return names.without_launch_marks(name.value)
 
 
-def _is_requeued(later: Summary, earlier: Summary) -> bool:
+def _is_within_a_month(later: Summary, earlier: Summary) -> bool:
     return later.start is None or earlier.end is None or later.start - earlier.end < 30 * DAY
+
+
+def _is_one_place(later: Summary, earlier: Summary) -> bool:
+    """Over the months, many experiments are launched from one folder to save in `checkpoints`."""
+    target = _target(later)
+    return bool(target and names.is_absolute(target.value)) or _is_within_a_month(later, earlier)
 
 
 def _folder(launch: Summary) -> list[Hashable]:
@@ -204,11 +219,21 @@ def _trainer(launch: Summary) -> list[Hashable]:
 RULES = (
     _same("resumes_own", Strength.OWN_CHECKPOINT, _target, _place, _loads_from_its_target),
     Rule("resumes_path", Strength.IDENTITY, _last_folder, _folders_loaded, _resumes_path),
-    _same("same_save_target", Strength.IDENTITY, lambda launch: launch.save_target, _place),
-    _same("same_work_dir", Strength.IDENTITY, lambda launch: launch.work_dir, _place),
+    _same(
+        "same_save_target",
+        Strength.IDENTITY,
+        lambda launch: launch.save_target,
+        _place,
+        _is_one_place,
+    ),
+    _same(
+        "same_work_dir", Strength.IDENTITY, lambda launch: launch.work_dir, _place, _is_one_place
+    ),
     _same("same_run_name", Strength.IDENTITY, lambda launch: launch.run_name),
     _same("same_file", Strength.CIRCUMSTANCE, lambda launch: launch.file),
-    _same("same_job", Strength.CIRCUMSTANCE, lambda launch: launch.job_id, _job, _is_requeued),
+    _same(
+        "same_job", Strength.CIRCUMSTANCE, lambda launch: launch.job_id, _job, _is_within_a_month
+    ),
     _same("same_job_name", Strength.CIRCUMSTANCE, lambda launch: launch.job_name, _job_name),
     Rule("resumes_step", Strength.CIRCUMSTANCE, _saved_steps, _steps_resumed, _resumes_step, True),
     Rule(
@@ -219,9 +244,7 @@ RULES = (
         _continues_late_steps,
         needs_one_run=True,
     ),
-    Rule(
-        "may_resume", Strength.LIKELY, _stepping(_trainer), _if_resuming(_trainer), _continues_steps
-    ),
+    Rule("may_resume", Strength.LIKELY, _stepping(_trainer), _if_resuming(_trainer), _may_resume),
     _same("similar_name", Strength.LIKELY, lambda launch: launch.run_name, _name_pattern),
     Rule("relaunched_soon", Strength.LIKELY, _folder, _folder, _relaunched_soon),
 )
