@@ -140,8 +140,9 @@ def test_the_documented_sign_in_files_load_and_the_backup_restores(tmp_path):
     workspace = imported(tmp_path)
     link = published(workspace).link
     folders = {"WORKSPACE": str(workspace.path), "BACKUP": str(tmp_path / "backup")}
-    script = re.search(r"```bash\n(.*?)```", page, re.S)[1]
+    script = re.search(r"## Backup.*?```bash\n(.*?)```", page, re.S)[1]
     subprocess.run(["bash", "-ec", script], env=os.environ | folders, check=True)
+    assert not any(path.stat().st_mode & 0o077 for path in tmp_path.glob("backup/**/*"))
     restored = Workspace(tmp_path / "backup")
     assert restored.analysis().runs[0].totals() == workspace.analysis().runs[0].totals()
     assert publishing.opened(restored, link, "page") == publishing.opened(workspace, link, "page")

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from trainledger import config
 from trainledger.errors import InputError
-from trainledger.workspace.layout import Layout, publish
+from trainledger.workspace.layout import Layout
 
 SIGN_IN, PUBLIC_URL = "TRAINLEDGER_SIGN_IN", "TRAINLEDGER_PUBLIC_URL"
 _EVERYWHERE = ("0.0.0.0", "::")
@@ -170,10 +170,9 @@ def _keys(layout: Layout) -> Keys:
     path = keys_path(layout.root)
     if not path.exists():
         with layout.writing(), layout.draft() as draft:
-            draft.touch(mode=0o600)
             made = Keys(*(secrets.token_urlsafe(32) for _ in range(3)))
             draft.write_text(json.dumps(asdict(made), indent=1) + "\n")
-            publish(draft, path)
+            layout.publish(draft, path)
     try:
         keys = Keys(**json.loads(path.read_bytes()))
         if all(

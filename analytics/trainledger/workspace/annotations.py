@@ -70,6 +70,8 @@ def transaction(layout: Layout, *, write: bool) -> Iterator[sqlite3.Connection]:
             layout.writing() if write else nullcontext(),
             closing(sqlite3.connect(target, timeout=60, isolation_level=None)) as database,
         ):
+            if write:  # SQLite gives its journal the same.
+                layout.permissions.apply(layout.annotations)
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("PRAGMA secure_delete = ON")
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")

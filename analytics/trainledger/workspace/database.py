@@ -59,12 +59,21 @@ def _keep(workspace: Workspace, table: pl.LazyFrame, path: Path) -> bool:
     try:
         with workspace.layout.draft() as draft:
             table.sink_parquet(draft, compression="lz4")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            publish(draft, path)
+            workspace.layout.publish(draft, path)
     except _UNWRITABLE:
         return False
     keep_latest(workspace.layout.tables, KEPT)
     return True
+
+
+@contextmanager
+def _connected() -> Iterator[duckdb.DuckDBPyConnection]:
+    """DuckDB would spill rows into the working directory, for anybody to read."""
+    with (
+        tempfile.TemporaryDirectory(prefix="trainledger-") as private,
+        duckdb.connect(config={**_OFFLINE, "temp_directory": private}) as database,
+    ):
+        yield database
 
 
 def _quoted(text: object) -> str:
@@ -79,7 +88,7 @@ def _scan(path: Path) -> str:
 
 def select(workspace: Workspace, names: Iterable[str], sql: str) -> pl.DataFrame:
     """Runs one of Trainledger's own queries over those tables. Users' SQL goes to `sql.query`."""
-    with parquet_files(workspace, names) as files, duckdb.connect(config=_OFFLINE) as database:
+    with parquet_files(workspace, names) as files, _connected() as database:
         for name, path in files.items():
             database.execute(f"CREATE VIEW {name} AS FROM {_scan(path)}")
         return pl.DataFrame(database.sql(sql).pl())
@@ -92,7 +101,7 @@ def export(workspace: Workspace, target: Path) -> dict[str, int]:
         _check_replaceable(target)
         with (
             parquet_files(workspace, tables.catalogue()) as files,
-            duckdb.connect(config=_OFFLINE) as database,
+            _connected() as database,
         ):
             # The oldest layout, so that whichever DuckDB the reader has will open it.
             database.execute(f"ATTACH {_quoted(draft)} AS copy (STORAGE_VERSION 'v1.0.0')")

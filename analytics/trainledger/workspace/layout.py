@@ -6,8 +6,10 @@
     annotations.sqlite    what people wrote: corrections, reviews and remembered settings
     cache/                records, ledgers and Parquet tables; can be deleted at any time
     staging/              writes in progress
+    access.json           a server's tokens, and in signed-out/ the sessions that have ended
 
-The first four are the format. Whatever is in the last two is made again when it is missing.
+The first four are the format. The rest is made again when it is missing. A draft enters by
+`Layout.place` or `Layout.publish`, which give it the workspace's permissions.
 """
 
 import errno
@@ -15,6 +17,7 @@ import json
 import os
 import secrets
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,9 +28,12 @@ from filelock import FileLock
 
 from trainledger.errors import InputError
 from trainledger.units import DAY
+from trainledger.workspace.permissions import Permissions
 
 FORMAT = 2
 _PULSE_S = 300
+_OWN_FILES = ("workspace.json", ".workspace-", "annotations.sqlite", "imports.lock", "access.json")
+"""How their names begin. A workspace's folder may hold other things, which are left alone."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,14 @@ class Layout:
     def staging(self) -> Path:
         return self.root / "staging"
 
+    @property
+    def keys(self) -> Path:
+        return self.root / "access.json"
+
+    @property
+    def signed_out(self) -> Path:
+        return self.root / "signed-out"
+
     def original(self, sha256: str) -> Path:
         return self.originals / f"{sha256}.zst"
 
@@ -92,6 +106,11 @@ class Layout:
             newer = found > FORMAT
         except FileNotFoundError:
             return None
+        except PermissionError:
+            raise InputError(
+                f"{self.root} cannot be opened as a workspace: it is private to its owner. Ask "
+                "them to share it with your group (see docs/deployment.md), or name another folder."
+            ) from None
         except OSError as error:
             raise InputError(
                 f"{self.root} cannot be opened as a workspace: {error.strerror}. "
@@ -123,15 +142,55 @@ class Layout:
                     f"{self.root} is not a workspace (it has no workspace.json) and already "
                     f"holds a folder called {taken[0]}. Name a new or empty folder."
                 )
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
             draft = self.root / f".workspace-{secrets.token_hex(8)}"
             with _removed_after(draft):
                 draft.write_text(json.dumps({"format": FORMAT}) + "\n")
-                publish(draft, self.marker)
+                self.publish(draft, self.marker)
         for folder in (self.imports, self.originals, self.records, self.ledgers, self.staging):
-            folder.mkdir(parents=True, exist_ok=True)
+            self.make(folder)
+        self.protect()
         if not taken:
             sync(self.root)
+
+    @property
+    def permissions(self) -> Permissions:
+        return Permissions.of(self.root, self.imports)
+
+    def protect(self) -> None:
+        """Closes what an earlier release, a copy or a change of the folder's mode left open."""
+        folders = (self.imports, self.originals, self.records.parent, self.staging, self.signed_out)
+        with suppress(OSError):
+            if not self.marker.exists():
+                return
+            permissions, held = self.permissions, list(self.root.iterdir())
+            ours = [path for path in held if path in folders or path.name.startswith(_OWN_FILES)]
+            for path in ours:
+                permissions.apply(path)
+            mode = self.root.stat().st_mode
+            if permissions.group is None and ours == held and mode & (stat.S_IRWXG | stat.S_IRWXO):
+                self.root.chmod(permissions.mode(mode))
+
+    def make(self, folder: Path) -> None:
+        """Makes a folder of the workspace, and those above it, if it is missing."""
+        if not folder.is_dir():
+            if folder.parent != self.root:
+                self.make(folder.parent)
+            folder.mkdir(0o700, exist_ok=True)
+            self.permissions.apply(folder)
+
+    def place(self, draft: Path, target: Path) -> None:
+        """Gives a file or folder the workspace's permissions, and its name in one step."""
+        if target.parent != self.root:
+            self.make(target.parent)
+        self.permissions.apply(draft)
+        draft.replace(target)
+
+    def publish(self, draft: Path, target: Path) -> None:
+        """`place`, durably."""
+        sync(draft)
+        self.place(draft, target)
+        sync(target.parent)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -150,7 +209,9 @@ class Layout:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """One change to the imports at a time. Readers and corrections never wait for this."""
-        with self.writing(), FileLock(self.root / "imports.lock"):
+        lock = self.root / "imports.lock"
+        with self.writing(), FileLock(lock, mode=self.permissions.mode(0o600)):
+            self.permissions.apply(lock)
             self._clear_staging()
             yield
 
@@ -158,7 +219,9 @@ class Layout:
     def draft(self, *, locked: bool = False) -> Iterator[Path]:
         """A fresh name in staging, removed afterwards. `locked`: only used under `exclusive`."""
         name = ("import-" if locked else "draft-") + secrets.token_hex(8)
-        self.staging.mkdir(exist_ok=True)
+        if not (self.staging.exists() and self.permissions.hold_for(self.staging)):
+            self.make(self.staging)
+            self.protect()  # A command that only reads comes this far too, to fill the cache.
         with _removed_after(self.staging / name):
             yield self.staging / name
 
@@ -191,7 +254,7 @@ def sync(path: Path) -> None:
 
 
 def publish(draft: Path, target: Path) -> None:
-    """Gives `draft` its name, whole and durably."""
+    """Gives `draft` its name, whole and durably, outside a workspace."""
     sync(draft)
     draft.replace(target)
     sync(target.parent)

@@ -79,7 +79,6 @@ class _Unpacker(pickle.Unpickler):
 def save(layout: Layout, version: str, booked: Booked) -> None:
     """Keeps `booked` under `version` if there is room and permission, and drops older ones."""
     with suppress(OSError, pl.exceptions.ComputeError), layout.draft() as draft:
-        layout.ledgers.mkdir(parents=True, exist_ok=True)
         draft.mkdir(parents=True)
         packer = _Packer(objects := io.BytesIO())
         packer.dump(booked)
@@ -89,7 +88,7 @@ def save(layout: Layout, version: str, booked: Booked) -> None:
         for path in draft.iterdir():
             sync(path)
         remove(layout.ledgers / version)
-        draft.rename(layout.ledgers / version)
+        layout.place(draft, layout.ledgers / version)
         keep_latest(layout.ledgers, KEPT)
 
 

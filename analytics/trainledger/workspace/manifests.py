@@ -17,7 +17,7 @@ from typing import Any
 
 from trainledger.readers.archives import location_of
 from trainledger.records import ReadOptions
-from trainledger.workspace.layout import Layout, publish
+from trainledger.workspace.layout import Layout
 from trainledger.workspace.originals import Segment
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -78,7 +78,7 @@ def save(layout: Layout, batch: Import) -> None:
     document = {"created": batch.created, "label": batch.label, "sources": sources}
     with layout.draft(locked=True) as draft:
         draft.write_text(json.dumps(document))
-        publish(draft, manifest_path(layout, batch.id))
+        layout.publish(draft, manifest_path(layout, batch.id))
 
 
 def _document(source: StoredSource) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def store(blocks: Iterator[bytes], layout: Layout) -> Segment | None:
             digest.update(packed := struct.pack("<II", _SKIPPABLE, len(index)) + index)
             file.write(packed)
         sync(draft)
-        draft.replace(layout.original(digest.hexdigest()))
+        layout.place(draft, layout.original(digest.hexdigest()))
     return Segment(
         sha256=digest.hexdigest(),
         size=sum(row[1] for row in rows),

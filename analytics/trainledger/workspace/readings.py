@@ -117,8 +117,7 @@ class Records:
                     packed, large = io.BytesIO(), frame.height > _WORTH_PACKING_ROWS
                     frame.write_ipc_stream(packed, compression="lz4" if large else "uncompressed")
                     archive.writestr(f"{table}.arrows", packed.getbuffer())
-            self._layout.records.mkdir(parents=True, exist_ok=True)
-            draft.replace(self._path(name))
+            self._layout.place(draft, self._path(name))
         return entry
 
     def _load(self, name: str, stored: StoredSource, *, tables: bool = True) -> _Entry | None:

@@ -189,7 +189,7 @@ class Workspace:
     def inbox(self) -> Iterator[Path]:
         """An empty folder on the workspace's disk, removed afterwards."""
         with self.layout.writing(), self.layout.draft() as folder:
-            folder.mkdir()
+            self.layout.make(folder)
             yield folder
 
     def reread(self, changes: Mapping[str, Mapping[str, Any]], *, remember: bool = True) -> None:

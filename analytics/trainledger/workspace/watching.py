@@ -54,7 +54,9 @@ class Watcher:
     def poll(self, progress: Progress | None = None) -> Imported | None:
         """None if no file changed. After an error, the next call tries the same files again."""
         with suppress(OSError):
-            self._workspace.layout.pulse.touch()
+            layout = self._workspace.layout
+            layout.pulse.touch()
+            layout.permissions.apply(layout.pulse)
         now, listed = time.monotonic(), dict(self._files())
         changed = {
             path: state
