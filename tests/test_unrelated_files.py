@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.synthetic.scripts import run_scripts
 from trainledger.pipeline import analyze_paths
 from trainledger.synthetic import TRAINERS, AttemptScript, RunScript, play, write_slurm
-from trainledger.synthetic.console import CONSOLE_TRAINERS
+from trainledger.synthetic.files import CONSOLE_TRAINERS
 from trainledger.views.documents import analysis_document
 
 few = settings(max_examples=settings().max_examples // 4, phases=[Phase.generate])
