@@ -13,6 +13,7 @@ from trainledger.errors import InputError
 from trainledger.locations import user_name, workspace_dir
 from trainledger.units import iso
 from trainledger.views.outcomes import has_no_step, usual_run
+from trainledger.views.sources import distinct_names
 from trainledger.workspace import Workspace
 
 _LARGE_BYTES = 256 << 20
@@ -75,7 +76,7 @@ def select_run(required: bool = True) -> Run | None:
                 from_jobs=bool(found.jobs.height) and can_edit(),
             )
         return None
-    labels = _labels(found.runs)
+    labels = _labels(found)
     st.session_state["_run_choice"] = chosen = _wanted(found).id
     st.sidebar.selectbox(
         "Run", labels, format_func=labels.__getitem__, key="_run_choice", on_change=_choose
@@ -107,14 +108,15 @@ def _wanted(found: Analysis) -> Run:
         return usual_run(found.runs)
 
 
-def _labels(runs: tuple[Run, ...]) -> dict[str, str]:
-    """Latest first, but those without a step last. Namesakes get their day and id."""
-    names = Counter(run.name for run in runs)
+def _labels(found: Analysis) -> dict[str, str]:
+    """Latest first, but those without a step last. Namesakes get their place, or day and id."""
+    names = distinct_names(found.runs, {source.id: source for source in found.sources})
+    counts = Counter(names.values())
     labels = {}
-    latest_first = runs[::-1]
+    latest_first = found.runs[::-1]
     for run in sorted(latest_first, key=has_no_step):
         day = f"{iso(run.start)}"[:10] + ", " if run.dated and run.start is not None else ""
-        label = run.name if names[run.name] == 1 else f"{run.name} ({day}{run.id})"
+        label = names[run.id] if counts[names[run.id]] == 1 else f"{run.name} ({day}{run.id})"
         label += " (no step)" * has_no_step(run)
         labels[run.id] = label + " (synthetic)" * (run.synthetic and "synthetic" not in label)
     return labels

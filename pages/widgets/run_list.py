@@ -72,7 +72,7 @@ def show(analysis: Analysis, every: pl.DataFrame, price: float) -> None:
     )
     timed = stepped.filter(pl.col("wall_s") > 0)["run_id"]
     if drawn := [by_id[key] for key in timed.head(run_list.DRAWN) if key in by_id]:
-        chart(run_list.shares(drawn))
+        chart(run_list.shares(drawn, dict(runs.select("run_id", "label").iter_rows())))
     if len(timed) > run_list.DRAWN:
         st.caption(f"The latest {run_list.DRAWN} of the {len(timed):,} with timed steps.")
 

@@ -78,6 +78,11 @@ def test_every_rule_has_a_sentence():
             {"folder": "ckpt", "resume": 0, "at": 90 * DAY},
             id="one relative folder months later",
         ),
+        pytest.param(
+            {"folder": "ckpt"},
+            {"folder": "ckpt", "resume": 700_000},
+            id="one relative folder at a step far beyond",
+        ),
         pytest.param({"run_name": "small"}, {"run_name": "large"}, id="another name"),
         pytest.param({}, {"loss": 9.0}, id="the same step at another loss"),
         pytest.param(

@@ -15,6 +15,7 @@ from trainledger.views.headline import at_risk, headline, lost_money, period
 from trainledger.views.imports import format_of
 from trainledger.views.links import link_sentence, offer_sentence
 from trainledger.views.outcomes import ending, final_incident, has_no_step
+from trainledger.views.sources import distinct_names
 
 _MOST_FILES = 20
 _MOST_IN_FULL = 5
@@ -76,7 +77,8 @@ def _print_list(runs: Sequence[Run], sources: Mapping[str, Source], price: float
     stepless = [run for run in runs if has_no_step(run)]
     counted_only = len(stepless) > _MOST_IN_FULL
     if listed := [run for run in runs if not (counted_only and has_no_step(run))]:
-        print_table(_HEADER, (_row(run, price) for run in listed))
+        names = distinct_names(listed, sources)
+        print_table(_HEADER, ([names[run.id], *_row(run, price)] for run in listed))
         if any(run.zone_assumed for run in listed):
             say("“UTC?” marks a time whose log states no zone.")
         for level, why in notices.of_trust(listed, sources):
@@ -97,7 +99,6 @@ def _print_list(runs: Sequence[Run], sources: Mapping[str, Source], price: float
 def _row(run: Run, price: float) -> list[str]:
     totals = run.totals()
     return [
-        run.name,
         run.id,
         clock.minute(run, run.start),
         duration(totals.wall_s or None),

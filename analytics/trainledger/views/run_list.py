@@ -9,7 +9,7 @@ from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Run
 from trainledger.units import counted, duration, hours, money, percent
 from trainledger.views import notices, theme
 from trainledger.views.outcomes import Kind, ending, kinds
-from trainledger.views.sources import common_folder
+from trainledger.views.sources import common_folder, distinct_names
 from trainledger.workspace import Workspace
 
 DRAWN = 12
@@ -18,6 +18,7 @@ _LONGEST_LABEL = 64
 _DESCRIBED = pl.Schema(
     {
         "run_id": pl.String,
+        "label": pl.String,
         "kind": pl.String,
         "ending": pl.String,
         "offers": pl.Int64,
@@ -45,9 +46,11 @@ def listing(workspace: Workspace) -> pl.DataFrame:
     # A word in the folder that all files share would find every run.
     folder = common_folder(source.path for source in analysis.sources if not source.synthetic)
     paths = {key: source.path.removeprefix(folder) for key, source in sources.items()}
+    labels = distinct_names(analysis.runs, sources)
     rows = [
         (
             run.id,
+            labels[run.id],
             kind.value,
             ending(run),
             len(run.offers),
@@ -144,7 +147,7 @@ def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
     clustered = runs["cluster"].n_unique() > 1
     stepped = pl.col("kind") != Kind.NO_STEP
     shown = runs.select(
-        pl.col("name").alias("Run"),
+        pl.col("label").alias("Run"),
         pl.col("start_time").alias("Start"),
         (pl.col("wall_s") / 3600).alias("Hours"),
         pl.col("accelerators").alias("Size"),
@@ -163,10 +166,10 @@ def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
     return shown.drop(of_steps) if runs.filter(stepped).is_empty() else shown
 
 
-def shares(runs: Sequence[Run]) -> go.Figure:
+def shares(runs: Sequence[Run], labels: Mapping[str, str]) -> go.Figure:
     """Each run's wall by account, the first on top."""
     totals = [run.totals() for run in runs]
-    names = [theme.literal(_shortened(run.name)) for run in runs]
+    names = [theme.literal(_shortened(labels[run.id])) for run in runs]
     figure = theme.figure(
         height=120 + 34 * len(runs),
         barmode="stack",

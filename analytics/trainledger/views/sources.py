@@ -1,6 +1,7 @@
 """The files that a run's figures and causes rest on."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
 import polars as pl
@@ -22,3 +23,18 @@ def common_folder(paths: Iterable[str]) -> str:
     """The deepest folder that holds them all; empty if there is none."""
     levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
     return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def distinct_names(runs: Sequence[Run], sources: Mapping[str, Source]) -> dict[str, str]:
+    """By run id. Runs that share a name get what differs in their first logs' paths."""
+    paths: dict[str, dict[str, str]] = defaultdict(dict)
+    for run in runs:
+        spans = run.attempts[0].spans
+        paths[run.name][run.id] = sources[spans[0].source_id].path if spans else ""
+    labels = {}
+    for name, namesakes in paths.items():
+        shared = set.intersection(*(set(path.split("/")) for path in namesakes.values()))
+        for key, path in namesakes.items():
+            own = [part for part in path.split("/") if part not in shared]
+            labels[key] = f"{name} ({'/'.join(own[-2:])})" if own else name
+    return labels

@@ -1,6 +1,5 @@
 """Assembles a `Run` from a chain of attempts."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,17 +15,13 @@ from trainledger.ledger.accounts.entries import Entry
 from trainledger.ledger.accounts.incidents import find_incidents
 from trainledger.ledger.accounts.step_frame import step_frame
 from trainledger.ledger.corrections import applied_pauses, corrections_of
-from trainledger.ledger.launches import names
 from trainledger.ledger.launches.attempts import Draft
 from trainledger.ledger.launches.scheduler_rows import Row
+from trainledger.ledger.naming import name_of
 from trainledger.notices import Notice, notice
 from trainledger.records import Ending, Event, Setting
 
 _BY_CIRCUMSTANCE = ("same_file", "same_job_name")
-_PLAIN_FOLDER = re.compile(
-    r"(?:checkpoints?|ckpts?|outputs?|out|logs?|results?|models?|runs?|saves?|saved|files|wandb"
-    r"|work_dirs?|lightning_logs|version_|run-\S+|None|[\W\d_])*"
-)
 
 
 def book_run(
@@ -62,7 +57,7 @@ def book_run(
     launch, submitted = attempts[0].launch, chain[0].submitted
     return Run(
         id=run_id,
-        name=_name(chain),
+        name=name_of(chain),
         cluster=cluster,
         attempts=attempts,
         entries=frame,
@@ -157,26 +152,6 @@ def _full_size(lanes: Sequence[Booking]) -> int | None:
 def _last_step(stepping: Sequence[Attempt]) -> int | None:
     latest = {attempt.lane: attempt.last_step or 0 for attempt in stepping}
     return max(latest.values(), default=None)
-
-
-def _name(chain: Sequence[Draft]) -> str:
-    """Its run name, else the name of its folder of checkpoints, its job or its log."""
-
-    def last_telling(path: str) -> str | None:
-        parts = reversed(path.split("/"))
-        return next((part for part in parts if not _PLAIN_FOLDER.fullmatch(part)), None)
-
-    def stated(name: Setting) -> list[str]:
-        return [draft.settings[name] for draft in chain if name in draft.settings]
-
-    source = chain[0].lead.source
-    given = [
-        *(last_telling(name) if "/" in name else name for name in stated(Setting.RUN_NAME)),
-        *map(last_telling, stated(Setting.CHECKPOINT_DIR) + stated(Setting.WORK_DIR)),
-        *(draft.row.name for draft in chain if draft.row),
-        *stated(Setting.JOB_NAME),
-    ]
-    return next(filter(None, given), names.file_name(source) or "unnamed")
 
 
 def _attempt(lane: Booking, index: int) -> Attempt:

@@ -4,6 +4,7 @@ A rule files each launch under keys, so that a later launch is compared only wit
 one. `differences` says what keeps two launches apart all the same.
 """
 
+import math
 import posixpath
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -18,6 +19,7 @@ from trainledger.records import TRACKER_RUN, Ending
 from trainledger.units import DAY
 
 _NEAR_THE_END = 0.8
+_FAR_BEYOND = 10
 
 
 class Strength(Enum):
@@ -76,9 +78,17 @@ def _target(launch: Summary) -> Stated | None:
 
 def _loads_from_its_target(later: Summary, earlier: Summary) -> bool:
     target, path = _target(later), later.load_path
-    return bool(
-        later.resumes and target and (not path or names.is_inside(path.value, target.value))
-    )
+    if not (later.resumes and target) or _is_out_of_reach(later, earlier):
+        return False
+    return not path or names.is_inside(path.value, target.value)
+
+
+def _is_out_of_reach(later: Summary, earlier: Summary) -> bool:
+    """Two projects may both save in `./checkpoints`. A step far beyond it is the other's."""
+    target = _target(later)
+    if not target or names.is_absolute(target.value) or later.file.value == earlier.file.value:
+        return False
+    return (later.resume_step or 0) > _FAR_BEYOND * (earlier.last_step or math.inf)
 
 
 def _last_folder(launch: Summary) -> list[str]:
@@ -205,7 +215,9 @@ def _is_within_a_month(later: Summary, earlier: Summary) -> bool:
 def _is_one_place(later: Summary, earlier: Summary) -> bool:
     """Over the months, many experiments are launched from one folder to save in `checkpoints`."""
     target = _target(later)
-    return bool(target and names.is_absolute(target.value)) or _is_within_a_month(later, earlier)
+    if target and names.is_absolute(target.value):
+        return True
+    return _is_within_a_month(later, earlier) and not _is_out_of_reach(later, earlier)
 
 
 def _folder(launch: Summary) -> list[Hashable]:

@@ -1,0 +1,65 @@
+"""The name by which a run's owner knows it."""
+
+import re
+from collections.abc import Sequence
+
+from trainledger.ledger.launches import names
+from trainledger.ledger.launches.attempts import Draft
+from trainledger.records import Setting, Source
+
+_PLAIN = re.compile(
+    r"(?:checkpoints?|ckpts?|outputs?|out|logs?|results?|models?|runs?|saves?|saved|files|wandb"
+    r"|work_dirs?|lightning_logs|version_|run-\S+|None|default|experiments?|[\W\d_])*"
+)
+_SHORT_NUMBER = re.compile(r"\d{1,2}_\d{1,2}")
+_A_FILE = re.compile(r"\.(?:jsonl?|log|txt|csv)$")
+_WORDS_IN_A_NAME = 5
+"""With more, it is a description, which many runs of a project share."""
+
+
+def name_of(chain: Sequence[Draft]) -> str:
+    """Its run name, else the name of its folder of checkpoints, its job, its W&B run or its log."""
+
+    def stated(setting: Setting) -> list[str]:
+        return [draft.settings[setting] for draft in chain if setting in draft.settings]
+
+    given = [_folder_name(name) if "/" in name else name for name in stated(Setting.RUN_NAME)]
+    chosen = [name for name in given if name and not _is_default(name)]
+    folders = stated(Setting.CHECKPOINT_DIR) + stated(Setting.WORK_DIR)
+    log = chain[0].lead.source
+    candidates = [
+        *(name for name in chosen if len(name.split()) <= _WORDS_IN_A_NAME),
+        *(_folder_name(folder) for folder in folders if not _A_FILE.search(folder)),
+        *chosen,
+        *(draft.row.name for draft in chain if draft.row),
+        *stated(Setting.JOB_NAME),
+        _tracker_name(log),
+        names.file_name(log),
+    ]
+    return next(filter(None, candidates), "unnamed")
+
+
+def _is_default(name: str) -> bool:
+    return "default" in name and not names.telling(name)
+
+
+def _folder_name(path: str) -> str | None:
+    """Its last part that says something. One that says little, as `pt`, keeps its parent."""
+    parts = re.sub(r"\.ya?ml$", "", path).split("/")
+    telling = [part for part in parts if _SHORT_NUMBER.fullmatch(part) or not _is_plain(part)]
+    if not telling:
+        return None
+    is_enough = len(telling[-1]) > 4 and names.telling(telling[-1])
+    return "/".join(telling[-1 if is_enough else -2 :])
+
+
+def _is_plain(part: str) -> bool:
+    return bool(_PLAIN.fullmatch(part))
+
+
+def _tracker_name(source: Source) -> str | None:
+    """W&B calls every log `output.log`. The folder that it was started in, and its id, differ."""
+    if (run := names.tracker_run(source)) is None:
+        return None
+    parent = re.search(rf"([^/]{{3,}})/wandb/(?:offline-)?{run}", source.folder)
+    return f"{parent[1]}/{run.rpartition('-')[2]}" if parent and not _is_plain(parent[1]) else run
