@@ -53,7 +53,7 @@ with opening:
             fabric_results.two_by_two(healthy, run)
         with right:
             fabric_results.curve(healthy)
-pinned.fabric(healthy, scenario, outlooks, begun.notes)
+pinned.fabric(healthy, scenario, outlooks, run, begun.notes)
 
 if source != fabric_inputs.META:
     st.subheader("Fail a link or a switch")

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from pages.widgets import context, layout_inputs, layout_mesh, layout_results
-from pages.widgets.pin import pin_button
+from pages.widgets.pin import pin_button, run_period
 from pages.widgets.text import answer, badge, chart, plain
 from trainledger import config
 from trainledger.errors import InputError
@@ -67,5 +67,6 @@ pin_button(
     figure=figure,
     table=None if short else (list(rows[0]), [list(row.values()) for row in rows]),
     inputs=lambda: config.dumps(job),
+    period=run_period(begun.run),
     caveats=layout_words.premises(plan, begun.run.name if begun.run and begun.history else None),
 )

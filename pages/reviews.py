@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pages.widgets import context, review_editing, review_publishing
+from pages.widgets import context, review_editing, review_form, review_publishing
 from pages.widgets.text import answer, missing, plain
 from pages.widgets.window import select_window
 from trainledger.books import Run
@@ -31,9 +31,12 @@ def _offer_draft(run: Run, first: bool) -> None:
 def _choose(listed: list[drafts.Listed]) -> str:
     labels = {one.id: f"{one.title} (drafted {when(one.created)})" for one in listed}
     linked = st.query_params.get("review")
-    if linked and linked not in labels:
-        st.warning("The review in this link was deleted, so this is the latest instead.")
-    st.session_state["_review"] = chosen = linked if linked in labels else listed[0].id
+    with st.container():
+        if linked and linked not in labels:
+            st.warning("The review in this link was deleted, so this is another.")
+    wanted = (linked, st.session_state.get("_last_review"), listed[0].id)
+    chosen = next(key for key in wanted if key in labels)
+    st.session_state["_review"] = st.session_state["_last_review"] = chosen
     st.selectbox(
         "Review",
         labels,
@@ -66,10 +69,14 @@ if run and context.can_edit():
 elif not listed:
     st.caption("There is none yet, and only an editor can draft one.")
 
-if listed:
-    draft = drafts.load(context.workspace(), _choose(listed))
+draft = drafts.load(context.workspace(), _choose(listed)) if listed else None
+if context.can_edit():
+    review_form.keeper(draft)
+if draft:
+    with st.container():
+        review_publishing.publish_if_asked()
     review_publishing.links(draft)
-    masks = review_publishing.choose_masks()
+    masks = review_publishing.choose_masks(draft)
     review = review_publishing.document_of(draft, masks)
     if context.can_edit():
         read, write, publish = st.tabs(["Read and export", "Write", "Publish"], key="_review-tab")

@@ -74,7 +74,7 @@ with opening:
         hint = "" if run else " Import a trainer's logs on the Runs page to start from your run."
         st.caption(plain(" ".join(begun.notes) + hint))
 
-pinned.strategies(found, sentence, picture, begun.run, [*said, *begun.notes])
+pinned.strategies(found, sentence, picture, begun, [*said, *begun.notes])
 
 VIEWS: dict[str, Callable[[Comparison], None]] = {
     "Timeline": strategy_results.one_run,

@@ -8,11 +8,18 @@ import streamlit as st
 
 from pages.widgets import context
 from pages.widgets.text import plain
+from trainledger.books import Run
 from trainledger.errors import InputError
 from trainledger.reviews import drafting, drafts
 from trainledger.units import when
+from trainledger.views import headline
 
 _OFFERED = 50
+
+
+def run_period(run: Run | None, since: float | None = None) -> str | None:
+    """For a result that starts from a run's logs."""
+    return run and f"the logs of {run.name}, {headline.period(run, since)}"
 
 
 def pin_button(
@@ -20,12 +27,16 @@ def pin_button(
     sentence: str,
     *,
     inputs: str | Mapping[str, Any] | Callable[[], str | Mapping[str, Any]],
+    period: str | None,
     seed: int | None = None,
     figure: go.Figure | Callable[[], go.Figure | None] | None = None,
     table: drafting.Table | Callable[[], drafting.Table] | None = None,
     caveats: Iterable[str] = (),
 ) -> None:
-    """What is given as a function is worked out only when it is pinned."""
+    """What is given as a function is worked out only when it is pinned.
+
+    `period` names the data that the result rests on, and its time. None is for inputs alone.
+    """
     if not context.can_edit():
         return
     workspace = context.workspace()
@@ -35,8 +46,13 @@ def pin_button(
             st.page_link("pages/reviews.py", label="Draft a review first", icon=":material/share:")
             return
         labels = {one.id: f"{one.title} ({when(one.created)})" for one in listed}
-        chosen = st.selectbox("Review", labels, format_func=labels.__getitem__, width=420)
-        st.caption("The result goes in as it is now, with its inputs and seed.")
+        last = st.session_state.get("_last_review")
+        place = list(labels).index(last) if last in labels else 0
+        chosen = st.selectbox("Review", labels, place, labels.__getitem__, width=420)
+        basis = f" It is from {period}." if period else ""
+        st.caption(
+            plain(f"The result goes in as it is now, with its inputs and seed.{basis}"), width=420
+        )
         if not st.button("Pin this result", type="primary"):
             return
         try:
@@ -47,6 +63,7 @@ def pin_button(
                 page=page,
                 sentence=sentence,
                 inputs=_spelt(_value(inputs)),
+                period=period,
                 seed=seed,
                 figure=_value(figure),
                 table=_value(table),

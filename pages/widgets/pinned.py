@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 import plotly.graph_objects as go
 import polars as pl
 
-from pages.widgets.pin import pin_button
+from pages.widgets.pin import pin_button, run_period
 from trainledger import config
 from trainledger.books import Run
 from trainledger.errors import InputError
-from trainledger.units import duration, money
+from trainledger.units import duration, money, when
 
 if TYPE_CHECKING:
     from pages.widgets.fabric_results import Outlooks
     from pages.widgets.fleet import Scope
+    from pages.widgets.strategy_start import Start
+    from trainledger.models.exposure import FailureRecord
     from trainledger.models.failures import FailureFit
     from trainledger.models.karma import Karma
     from trainledger.whatif.fabric.scenario import Scenario
@@ -36,6 +38,19 @@ def _synthetic(runs: Iterable[Run]) -> list[str]:
     return ["These figures include a synthetic run."] * any(run.synthetic for run in runs)
 
 
+def _period(data: str, start: float, end: float, dated: bool) -> str:
+    if not dated:
+        return f"{duration(end - start)} of {data}, dates unknown"
+    return f"{data}, {when(start)} to {when(end)}"
+
+
+def _record_period(record: "FailureRecord") -> str:
+    from trainledger.models.exposure import EXPOSURES
+
+    start, end = map(float, record.clock_times[[0, -1]])
+    return _period(EXPOSURES[record.exposure].lower(), start, end, record.dated)
+
+
 def failures(scope: "Scope", fit: "FailureFit", only: Collection[str] | None) -> None:
     from trainledger.views import failures as views
     from trainledger.views.estimates import ranged
@@ -55,6 +70,7 @@ def failures(scope: "Scope", fit: "FailureFit", only: Collection[str] | None) ->
         "Failure models",
         views.headline(fit),
         inputs=_scope(scope) | fitted,
+        period=_record_period(fit.record),
         figure=figure,
         table=(("Figure", "Estimate (95% interval)"), rows),
         caveats=[*_synthetic(scope.analysis().runs), *fit.notes],
@@ -62,16 +78,15 @@ def failures(scope: "Scope", fit: "FailureFit", only: Collection[str] | None) ->
 
 
 def servers(scope: "Scope", karma: "Karma", caveats: Sequence[str]) -> None:
-    from trainledger.views.estimates import moment
     from trainledger.views.servers import HEADER, headline, rows
 
     worst = karma.urgent.filter(pl.col("action") != "keep").head(_SERVERS_LISTED)
     fleet = karma.fleet
-    history = " to ".join(moment(time, fleet.dated) for time in (fleet.start, fleet.end))
     pin_button(
         "Servers",
         headline(karma),
-        inputs=_scope(scope) | {"history": history, "faults": fleet.faults.height},
+        inputs=_scope(scope) | {"faults": fleet.faults.height},
+        period=_period("the fleet’s history", fleet.start, fleet.end, fleet.dated),
         table=(HEADER, rows(worst)),
         caveats=[*_synthetic(scope.analysis().runs), *caveats],
     )
@@ -90,6 +105,7 @@ def levers(run: Run, bench: "Bench", ranked: Sequence["Saving"], price: float) -
         "What to fix",
         bench.fitted.hedge + lever_words.headline(ranked),
         inputs=inputs,
+        period=run_period(run),
         seed=bench.scenario.seed,
         figure=lambda: savings(ranked),
         table=[lever_words.row(saving) for saving in ranked],
@@ -106,15 +122,17 @@ def strategies(
     found: "Comparison",
     sentence: str,
     figure: go.Figure,
-    run: Run | None,
+    begun: "Start",
     caveats: Iterable[str | None],
 ) -> None:
     from trainledger.views import strategy_words as words
 
+    run = begun.run
     pin_button(
         "Strategies",
         sentence,
         inputs=lambda: config.dumps(found.scenario),
+        period=_record_period(begun.record) if begun.record else run_period(run, begun.since),
         seed=found.scenario.seed,
         figure=figure,
         table=(words.HEADER, words.rows(found)),
@@ -128,7 +146,11 @@ def strategies(
 
 
 def fabric(
-    healthy: "Scenario", broken: "Scenario", outlooks: "Outlooks", notes: Iterable[str]
+    healthy: "Scenario",
+    broken: "Scenario",
+    outlooks: "Outlooks",
+    run: Run | None,
+    notes: Iterable[str],
 ) -> None:
     from trainledger.views import network
     from trainledger.whatif.fabric.completion import evaluate
@@ -146,6 +168,7 @@ def fabric(
         "Fabric",
         network.outlook_sentence(healthy, outlooks),
         inputs=lambda: config.dumps(broken),
+        period=run_period(run),
         seed=broken.seed,
         table=network.outlook_rows(outlooks),
         caveats=caveats(),

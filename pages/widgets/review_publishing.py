@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import asdict
 from functools import partial
 
 import streamlit as st
 
-from pages.widgets import context, session
+from pages.widgets import context, review_form, review_lines, session
+from pages.widgets.review_editing import reported
 from pages.widgets.text import plain
 from trainledger.errors import InputError
 from trainledger.reviews import drafts, exports, publishing
-from trainledger.reviews.document import document, quoted_lines
+from trainledger.reviews.document import document
 from trainledger.reviews.drafts import Draft
 from trainledger.reviews.masking import Masks, Names
 from trainledger.reviews.publishing import Version
@@ -20,12 +22,34 @@ from trainledger.views.documents import Document
 _LIFETIMES = {"Never": None, "In a day": 1, "In a week": 7, "In 30 days": 30, "In a year": 365}
 
 
-def choose_masks() -> Masks:
-    why = "In the preview, the exports and the next version. Tokens and keys are always masked."
+def choose_masks(draft: Draft) -> Masks:
+    """An editor sets the draft's masks. A viewer can add one, to what they download."""
+    editing, chosen = context.can_edit(), {}
+    where = (
+        "Stored with the draft, for its preview, exports and every new version."
+        if editing
+        else "In the preview and the exports."
+    )
     with st.container(horizontal=True, gap="medium"):
-        users = st.toggle("Mask user names", key="mask_users", bind="query-params", help=why)
-        servers = st.toggle("Mask server names", key="mask_servers", bind="query-params", help=why)
-    return Masks(users=users, servers=servers)
+        for kind, stored in asdict(draft.masks).items():
+            key = f"_mask-{kind}-{draft.id}"
+            if editing or stored:
+                st.session_state[key] = stored
+            chosen[kind] = st.toggle(
+                f"Mask {kind.removesuffix('s')} names",
+                key=key,
+                help=f"{where} Tokens and keys are always masked.",
+                disabled=stored and not editing,
+                on_change=partial(_mask, draft.id, kind, key) if editing else None,
+            )
+    return Masks(**chosen)
+
+
+def _mask(review_id: str, kind: str, key: str) -> None:
+    with reported():
+        drafts.mask(
+            context.workspace(), review_id, context.author(), **{kind: st.session_state[key]}
+        )
 
 
 @st.cache_resource(max_entries=1, show_spinner=False)
@@ -45,6 +69,8 @@ def document_of(draft: Draft, masks: Masks) -> Document:
 
 
 def preview(draft: Draft, review: Document) -> None:
+    if context.can_edit():
+        review_form.unsaved_notice("preview")
     with st.container(horizontal=True):
         for kind, name in exports.NAMES.items():
             st.download_button(
@@ -58,19 +84,16 @@ def preview(draft: Draft, review: Document) -> None:
 
 
 def publish(draft: Draft, review: Document) -> None:
-    lines = list(quoted_lines(review))
-    st.write(
-        "Publishing freezes the saved draft, as the first tab shows it, behind a new link. "
-        f"It quotes {counted(len(lines), 'log line')}, without their neighbours."
-    )
-    if lines:
-        listed = "\n\n".join(f"{one['file']}:{one['line']}\n{one['text']}" for one in lines)
-        st.code(listed, language=None, wrap_lines=True, height=320 if lines[3:] else "content")
+    st.write("Publishing freezes the draft, as the first tab shows it, behind a new link.")
+    review_lines.show(draft, review)
+    _state_masks(draft)
+    review_form.unsaved_notice("publish")
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
         st.selectbox("The link expires", _LIFETIMES, key="_expires", width=160)
         st.checkbox("Team only", key="_team_only", help="Readers must sign in first.")
         # A callback keeps the draft that was on the screen, not one that was saved since.
-        st.button("Publish", type="primary", on_click=_publish, args=(draft, review))
+        asked = partial(st.session_state.update, _publishing=(draft, review))
+        st.button("Publish", "publish-button", type="primary", on_click=asked)
     if refusal := st.session_state.pop("_unpublished", None):
         st.error(plain(refusal))
     if session.settings().keys is None:
@@ -80,7 +103,28 @@ def publish(draft: Draft, review: Document) -> None:
         )
 
 
-def _publish(draft: Draft, review: Document) -> None:
+def _state_masks(draft: Draft) -> None:
+    masks = asdict(draft.masks)
+    said = [
+        f"{kind.removesuffix('s').capitalize()} names are **{'masked' if on else 'not masked'}**."
+        for kind, on in masks.items()
+    ]
+    versions = publishing.versions(context.workspace(), draft.id)
+    dropped = [
+        kind for kind, on in masks.items() if not on and versions and kind in versions[0].masked
+    ]
+    if dropped:
+        said.append(f"Version {versions[0].number} masked the names of {' and '.join(dropped)}.")
+    said.append("Tokens and keys that are recognised are always masked.")
+    box = st.warning if dropped else st.info
+    box(" ".join(said), icon=f":material/visibility{'_off' * all(masks.values())}:")
+
+
+def publish_if_asked() -> None:
+    """After all callbacks, so that a mask or an edit that came with the click is never skipped."""
+    if "_publishing" not in st.session_state:
+        return
+    draft, review = st.session_state.pop("_publishing")
     days = _LIFETIMES[st.session_state["_expires"]]
     try:
         publishing.publish(
@@ -104,8 +148,11 @@ def links(draft: Draft) -> None:
             return
         with st.container(border=True):
             _version(versions[0])
-            if versions[0].revision != draft.revision:
-                st.caption("The draft has changed since. Publishing it makes a new version.")
+            st.caption(
+                "The draft has not changed since."
+                if versions[0].revision == draft.revision
+                else "The draft has changed since. Publishing it makes a new version."
+            )
         if older := versions[1:]:
             live = counted(sum(one.live for one in older), "live link")
             with st.expander(f"{counted(len(older), 'earlier version')}, {live}"):
@@ -121,7 +168,9 @@ def _version(version: Version) -> None:
     else:
         state = "For the team only" if version.team_only else "For anyone with the link"
         state += f", until {when(version.expires)}." if version.expires else "."
-    state += f" Names of {version.masked} are masked." if version.masked else ""
+    state += (
+        f" Names of {version.masked} are masked." if version.masked else " No names are masked."
+    )
     made = f"published by {version.author}, {when(version.published)}. {state}"
     st.markdown(f"**Version {version.number}**, {plain(made)}")
     if not version.live:

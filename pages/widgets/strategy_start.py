@@ -11,6 +11,7 @@ from pages.widgets.text import Basis, badge
 from trainledger import config
 from trainledger.books import Run
 from trainledger.errors import InputError
+from trainledger.models.exposure import FailureRecord
 from trainledger.pipeline import narrow
 from trainledger.units import duration
 from trainledger.whatif.strategies import Fitted, Scenario, fit_scenario, history, presets
@@ -33,6 +34,7 @@ class Start:
     hedge: str = ""
     sized: bool = True
     """If not, the scenario's size is a placeholder, and nothing can be priced."""
+    record: FailureRecord | None = None
 
     @property
     def label(self) -> str:
@@ -100,7 +102,13 @@ def start(run: Run | None) -> Start | None:
         upload = st.file_uploader("A scenario, as for `trainledger simulate`", max_upload_size=1)
         return Start(config.loads(Scenario, upload.getvalue(), upload.name)) if upload else None
     if source == RECORDS and records:
-        return Start(records.scenario, records.basis, records.notes, sized=records.sized)
+        return Start(
+            records.scenario,
+            records.basis,
+            records.notes,
+            sized=records.sized,
+            record=records.record,
+        )
     if source == PRESET or run is None:
         names = sorted(presets.preset_names(), key=lambda name: name != "llama-3")
         name = row.selectbox(

@@ -32,14 +32,6 @@ def test_a_link_outlives_a_restart_and_new_logs_until_it_is_revoked(browser, pag
         page.get_by_role("tab", name="Write").click()
         page.get_by_role("textbox", name="Notes").fill("The riser was loose.")
         page.get_by_role("textbox", name="Action").first.fill("Drain gpu003")
-        draft = drafts.load(workspace, drafts.listing(workspace)[0].id)
-        drafts.save(workspace, draft.id, draft.notes, replace(draft.notes, text="Bo's words"), "bo")
-        click(page, "Save the draft")
-        expect(page.get_by_text("Bo's words")).to_be_visible()
-        assert drafts.load(workspace, draft.id).notes.text == "Bo's words"
-        click(page, "Save mine over theirs")
-        expect(page.get_by_text("Last saved by editor")).to_be_visible()
-        settle(page)
         page.get_by_role("tab", name="Publish").click()
         expect(page.get_by_text("HF_TOKEN=[secret]").first).to_be_visible()
         click(page, "Publish")
@@ -127,6 +119,9 @@ def test_every_page_opens_from_a_cold_link_and_hostile_names_stay_text(browser, 
             check(*shown.get(name, ()))
             if name in ("failures", "servers", "fix", "strategies", "fabric", "layout"):
                 pin(page)
+        periods = {pin["page"]: pin["period"] for pin in drafts.load(workspace, draft.id).pins}
+        assert periods["What to fix"] == f"the logs of {RUN}, {draft.findings['period']}"
+        assert len(periods) == 6 and all("2026-03-02 08:" in text for text in periods.values())
         version = published(workspace, drafts.load(workspace, draft.id))
         page.goto(f"{url}/r/{version.link}")
         check(RUN, SERVER, LINE, "What to fix", "Fabric", "Peak FLOPs")

@@ -13,7 +13,7 @@ from tests.share.sample import ATTEMPTS, SECRET, imported, published
 from trainledger.errors import InputError
 from trainledger.reviews import drafting, drafts, exports, publishing
 from trainledger.reviews.document import document
-from trainledger.reviews.drafts import Action, ConflictError
+from trainledger.reviews.drafts import Action
 from trainledger.reviews.drawings import drawing
 from trainledger.reviews.masking import Masks, Names
 from trainledger.synthetic import RunScript, play, write_slurm
@@ -101,6 +101,8 @@ def test_nothing_changes_a_published_version_but_a_purge(workspace, tmp_path):
     before = files(workspace, first.link)
     imported(tmp_path, attempts=4)
     run = workspace.analysis().runs[0]
+    drafts.save(workspace, draft.id, draft.notes, replace(draft.notes, text="Overwritten"), "bo")
+    drafts.restore(workspace, draft.id, draft.notes, "bo")
     workspace.correct(kind="note", author="bo", time=run.start + 100, text="riser swapped")
     fresh = drafting.refresh(workspace, draft.id, "bo")
     assert fresh.findings["wall_s"] > draft.findings["wall_s"]
@@ -119,7 +121,7 @@ def test_nothing_changes_a_published_version_but_a_purge(workspace, tmp_path):
 
     drafts.delete(workspace, [draft.id])
     assert not any(files(workspace, first.link))
-    assert b"off the bus" not in workspace.layout.annotations.read_bytes()
+    assert not re.search(b"off the bus|Overwritten", workspace.layout.annotations.read_bytes())
 
 
 def test_links_expire_and_are_revoked_one_by_one(workspace):
@@ -131,18 +133,6 @@ def test_links_expire_and_are_revoked_one_by_one(workspace):
     publishing.revoke(workspace, revoked.link, "bo")
     assert not any(files(workspace, expired.link) + files(workspace, revoked.link))
     assert all(files(workspace, live.link))
-
-
-def test_edits_of_different_parts_merge_and_of_one_part_conflict(workspace):
-    draft = drafting.create(workspace, None, "ana")
-    base, drain = draft.notes, Action(text="Drain gpu003")
-    drafts.save(workspace, draft.id, base, replace(base, text="Ana's"), "ana")
-    merged = drafts.save(workspace, draft.id, base, replace(base, actions=(drain,)), "bo")
-    assert (merged.notes.text, merged.notes.actions) == ("Ana's", (drain,))
-    with pytest.raises(ConflictError) as conflict:
-        drafts.save(workspace, draft.id, base, replace(base, text="Cy's", title="Cy's"), "cy")
-    assert conflict.value.parts == ["text"]
-    assert drafts.load(workspace, draft.id).notes == merged.notes
 
 
 def test_the_next_review_shows_the_actions_and_how_the_figures_moved(workspace):

@@ -105,7 +105,7 @@ def test_its_reviews_profiles_and_scenario_open(team, cli, monkeypatch):
         ("incidents", {"run": LLAMA, "incident": "i-017a1410bb67"}, "Batch size was raised"),
         ("incidents", {"run": "r-8572c0fe7ecf", "incident": "i-70877c7240b5"}, "The second model"),
         ("incidents", {"run": LLAMA, "tab": "Corrections"}, "Undone by Grace"),
-        ("reviews", {"review": RELEASED["draft"]}, "We moved the checkpoints."),
+        ("reviews", {"review": RELEASED["draft"]}, "Its period was not recorded"),
     ],
 )
 def test_its_links_lead_where_they_did(team, opened, page, link, shown):

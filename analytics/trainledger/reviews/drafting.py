@@ -3,17 +3,19 @@
 import secrets
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import plotly.graph_objects as go
 
-from trainledger.books import DEFAULT_PRICE, find_attempt
+from trainledger.books import DEFAULT_PRICE, Run
 from trainledger.errors import InputError
-from trainledger.reviews import drafts, publishing
-from trainledger.reviews.drafts import Draft, Notes
+from trainledger.reviews import drafts, periods, redactions
+from trainledger.reviews.drafts import Draft
 from trainledger.reviews.drawings import drawing
 from trainledger.reviews.findings import findings
 from trainledger.reviews.masking import Names
+from trainledger.reviews.notes import Notes
 from trainledger.units import when
 from trainledger.workspace import Workspace
 
@@ -32,17 +34,12 @@ def compose(
     price: float = DEFAULT_PRICE,
 ) -> Draft:
     """A draft of the run with this id or name, or of the latest. It is not stored."""
-    found, now = findings(workspace, run, since, until, price), time.time()
-    earlier, carried, names = None, tuple[drafts.Action, ...](), Names.of(workspace.analysis())
-    if before := _before(workspace, found["run"]["id"]):
-        earlier = {"title": before.notes.title} | {key: before.findings[key] for key in _COMPARED}
-        earlier["trust"] = before.findings.get("trust")
-        still_open = (one for one in before.notes.earlier_actions if one.status == "open")
-        carried = (*before.notes.actions, *still_open)
-        names |= before.names
-    days = " to ".join(dict.fromkeys(found[end][:10] for end in ("start", "end") if found[end]))
-    title = ", ".join(filter(None, [found["run"]["name"], days]))
-    return Draft(
+    analysis = workspace.analysis()
+    reviewed, known = analysis.run(run), Names.of(analysis)
+    if since is not None and until is None:
+        until = reviewed.end
+    found, now = findings(workspace, reviewed.id, since, until, price), time.time()
+    draft = Draft(
         id=drafts.new_id(),
         revision=1,
         created=now,
@@ -51,11 +48,35 @@ def compose(
         editor=author,
         since=since,
         until=until,
-        notes=Notes(title=title, earlier_actions=carried),
+        notes=Notes(title=periods.title(found)),
         findings=found,
-        earlier=earlier,
-        names=names.within([found, earlier, [vars(one) for one in carried]]),
+        names=known.within(found),
     )
+    before = periods.previous(workspace, draft, reviewed)
+    if before is None:
+        return draft
+    return replace(draft, masks=before.masks, **_following(before, draft, reviewed, known))
+
+
+def _following(before: Draft, draft: Draft, run: Run, known: Names) -> dict[str, Any]:
+    """What a draft takes from the review before it. Statuses that were set in the draft stay."""
+    earlier = {"title": before.notes.title} | {key: before.findings[key] for key in _COMPARED}
+    earlier["trust"] = before.findings.get("trust")
+    earlier["comparable"] = periods.begins_first(before, draft, run)
+    held = draft.notes.earlier_actions
+    marks = {mark for action in held for mark in (action.id, action.text)}
+    still_open = (action for action in before.notes.earlier_actions if action.status == "open")
+    added = [
+        action
+        for action in (*before.notes.actions, *still_open)
+        if marks.isdisjoint((action.id, action.text))
+    ]
+    names = (known | before.names).within([earlier, [action.shown() for action in added]])
+    return {
+        "earlier": earlier,
+        "notes": replace(draft.notes, earlier_actions=(*held, *added)),
+        "names": draft.names | names,
+    }
 
 
 def create(workspace: Workspace, run: str | None, author: str, **window_and_price: Any) -> Draft:
@@ -63,18 +84,6 @@ def create(workspace: Workspace, run: str | None, author: str, **window_and_pric
     with drafts.tables(workspace, write=True) as database:
         drafts.write(database, draft)
     return draft
-
-
-def _before(workspace: Workspace, run_id: str) -> Draft | None:
-    """The run's latest review that was published or has actions. The run's id may be newer."""
-    runs = workspace.analysis().runs
-    for listed in drafts.listing(workspace):
-        place = find_attempt(runs, listed.run_id.removeprefix("r-"))
-        if place and place[0].id == run_id:
-            draft = drafts.load(workspace, listed.id)
-            if draft.notes.actions or publishing.versions(workspace, draft.id):
-                return draft
-    return None
 
 
 def refresh(workspace: Workspace, review_id: str, editor: str) -> Draft:
@@ -86,11 +95,23 @@ def refresh(workspace: Workspace, review_id: str, editor: str) -> Draft:
         raise InputError(
             "This review's run is no longer in the workspace. Import it again."
         ) from None
-    found = findings(workspace, run.id, old.since, old.until, old.findings["price_usd"])
-    names = Names.of(workspace.analysis()).within(found)
+    until = periods.fixed_end(old)
+    found = findings(workspace, run.id, old.since, until, old.findings["price_usd"])
+    known = Names.of(workspace.analysis())
+    before = periods.previous(workspace, replace(old, findings=found), run)
     with drafts.tables(workspace, write=True) as database:
         current = drafts.read(database, review_id)
-        return drafts.revise(database, current, editor, findings=found, names=current.names | names)
+        title = periods.retitled(current.notes.title, current.findings, found)
+        changes: dict[str, Any] = {
+            "until": until,
+            "findings": found,
+            "notes": replace(current.notes, title=title),
+            "names": current.names | known.within(found),
+            "redactions": redactions.carried(current.redactions, found),
+        }
+        if before:
+            changes |= _following(before, replace(current, **changes), run, known)
+        return drafts.revise(database, current, editor, **changes)
 
 
 def pin(
@@ -101,17 +122,22 @@ def pin(
     page: str,
     sentence: str,
     inputs: str,
+    period: str | None = None,
     seed: int | None = None,
     figure: go.Figure | None = None,
     table: Table | None = None,
     caveats: Iterable[str] = (),
 ) -> Draft:
-    """Adds a copy of a result, with what it takes to get it again."""
+    """Adds a copy of a result, with what it takes to get it again.
+
+    `period` says which data it rests on, and of when. None is for one from assumptions alone.
+    """
     header, rows = table if isinstance(table, tuple) else _columns(table or [])
     pinned = {
         "id": secrets.token_hex(6),
         "page": page,
         "sentence": sentence,
+        "period": period,
         "caveats": list(caveats),
         "chart": None if figure is None else drawing(figure),
         "header": list(header),

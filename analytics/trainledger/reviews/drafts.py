@@ -1,57 +1,45 @@
 """Drafts: a run's findings and what people add, saved so that nobody overwrites anybody."""
 
 import json
+import re
 import secrets
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from trainledger.errors import InputError
-from trainledger.reviews.masking import Names
-from trainledger.units import when
+from trainledger.reviews import history
+from trainledger.reviews.masking import Masks, Names
+from trainledger.reviews.merging import merge
+from trainledger.reviews.notes import ACTION_LISTS, Notes
+from trainledger.reviews.notes import Action as Action
+from trainledger.reviews.redactions import Line, Redaction, of_line
 from trainledger.workspace import Workspace
 
-STATUSES = ("open", "done", "dropped")
-_SCHEMA = (
-    """CREATE TABLE IF NOT EXISTS reviews (
+_TABLES = {
+    "reviews": """
         id TEXT PRIMARY KEY, run_id TEXT NOT NULL, title TEXT NOT NULL,
         created REAL NOT NULL, revision INTEGER NOT NULL, sources TEXT NOT NULL, draft TEXT NOT NULL
-    )""",
-    """CREATE TABLE IF NOT EXISTS review_versions (
+    """,
+    "review_versions": """
         link TEXT PRIMARY KEY, review_id TEXT NOT NULL, number INTEGER NOT NULL,
         revision INTEGER NOT NULL, published REAL NOT NULL, author TEXT NOT NULL,
         expires REAL, team_only INTEGER NOT NULL, masked TEXT NOT NULL,
         revoked REAL, revoked_by TEXT,
         UNIQUE (review_id, number)
-    )""",
-    """CREATE TABLE IF NOT EXISTS review_files (
+    """,
+    "review_files": """
         link TEXT NOT NULL, kind TEXT NOT NULL, content BLOB NOT NULL, PRIMARY KEY (link, kind)
-    )""",
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Action:
-    text: str
-    owner: str = ""
-    due: str = ""
-    """An ISO 8601 date."""
-    gain: str = ""
-    """What it is expected to save, in the author's words."""
-    status: str = "open"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Notes:
-    """What people write."""
-
-    title: str
-    text: str = ""
-    actions: tuple[Action, ...] = ()
-    earlier_actions: tuple[Action, ...] = ()
+    """,
+    "review_texts": """
+        id INTEGER PRIMARY KEY AUTOINCREMENT, review_id TEXT NOT NULL, editor TEXT NOT NULL,
+        written REAL NOT NULL, unmerged INTEGER NOT NULL, fields TEXT NOT NULL
+    """,
+}
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +60,8 @@ class Draft:
     pins: tuple[dict[str, Any], ...] = ()
     names: Names
     """Those in the findings and pins, which can then be masked after their import is deleted."""
+    masks: Masks = field(default_factory=Masks)
+    redactions: tuple[Redaction, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,24 +74,26 @@ class Listed:
 
 
 class ConflictError(InputError):
-    """Somebody else changed the same parts first. `current` is the draft as they left it."""
+    """Somebody else changed these fields first. `current` has theirs, and every other change."""
 
     def __init__(self, current: Draft, parts: list[str]) -> None:
-        named = " and ".join(part.replace("_", " ") for part in parts)
         super().__init__(
-            f"{current.editor} saved this draft at {when(current.edited)}, and the {named} changed "
-            "while you were editing. Nothing of yours was saved yet."
+            "Somebody else changed the same text first. Yours is among the draft's earlier texts."
         )
         self.current, self.parts = current, parts
+
+
+class DeletedError(InputError):
+    """No review has the id."""
 
 
 @contextmanager
 def tables(workspace: Workspace, *, write: bool = False) -> Iterator[sqlite3.Connection]:
     """A transaction in which the reviews' tables exist. Reading stores nothing."""
     with workspace.transaction(write=write) as database:
-        if not database.execute("PRAGMA table_info(reviews)").fetchall():
-            for statement in _SCHEMA:
-                database.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
+        for name, columns in _TABLES.items():
+            if not database.execute(f"PRAGMA table_info({name})").fetchall():
+                database.execute(f"CREATE {'' if write else 'TEMP '}TABLE {name} ({columns})")
         yield database
 
 
@@ -130,16 +122,39 @@ def load(workspace: Workspace, review_id: str) -> Draft:
 def read(database: sqlite3.Connection, review_id: str) -> Draft:
     row = database.execute("SELECT draft FROM reviews WHERE id = ?", (review_id,)).fetchone()
     if row is None:
-        raise InputError(f"No review has the id {review_id!r}. It may have been deleted.")
+        raise DeletedError(f"No review has the id {review_id!r}. It may have been deleted.")
     try:
         stored = json.loads(row[0])
-        for part in ("actions", "earlier_actions"):
+        if "masks" not in stored:
+            _upgrade(database, stored)
+        for part in ACTION_LISTS:
             stored["notes"][part] = tuple(Action(**action) for action in stored["notes"][part])
-        names = Names(**{kind: frozenset(found) for kind, found in stored["names"].items()})
-        parts = {"notes": Notes(**stored["notes"]), "pins": tuple(stored["pins"]), "names": names}
+        parts = {
+            "notes": Notes(**stored["notes"]),
+            "pins": tuple(stored["pins"]),
+            "names": Names(**{kind: frozenset(found) for kind, found in stored["names"].items()}),
+            "masks": Masks(**stored["masks"]),
+            "redactions": tuple(
+                Redaction(**made | {"of": Line(**made["of"])}) for made in stored["redactions"]
+            ),
+        }
         return Draft(**stored | parts)
     except (ValueError, TypeError, KeyError):
         raise InputError(f"The review {review_id} is damaged. Restore it from a backup.") from None
+
+
+def _upgrade(database: sqlite3.Connection, stored: dict[str, Any]) -> None:
+    """Completes a draft of the first release. It takes the masks of its latest version."""
+    query = "SELECT masked FROM review_versions WHERE review_id = ? ORDER BY number DESC"
+    (masked,) = database.execute(query, (stored["id"],)).fetchone() or ("",)
+    stored["masks"] = {kind: kind in masked for kind in ("users", "servers")}
+    stored["redactions"] = []
+    for part in ACTION_LISTS:
+        for place, action in enumerate(stored["notes"][part]):
+            action["id"] = f"{stored['id']}-{part}-{place}"
+    if earlier := stored["earlier"]:
+        then, now = (_STAMP.findall(found["period"]) for found in (earlier, stored["findings"]))
+        earlier["comparable"] = all(a <= b for a, b in zip(then, now, strict=False))
 
 
 def write(database: sqlite3.Connection, draft: Draft) -> None:
@@ -168,25 +183,59 @@ def revise(database: sqlite3.Connection, draft: Draft, editor: str, **changes: A
     revised = replace(
         draft, revision=draft.revision + 1, edited=time.time(), editor=editor, **changes
     )
+    if history.lost_letters(draft.notes, revised.notes):
+        history.keep(database, draft.id, draft.notes, draft.editor, draft.edited)
     write(database, revised)
     return revised
 
 
 def save(workspace: Workspace, review_id: str, base: Notes, mine: Notes, editor: str) -> Draft:
-    """Applies the changes from `base` to `mine`, and keeps others' changes to other parts."""
+    """Applies the changes from `base` to `mine`, and keeps others' changes since `base`.
+
+    What clashes is stored as an earlier text before `ConflictError` is raised.
+    """
     if not mine.title.strip():
         raise InputError("Title: a review needs one.")
-    parts = [part.name for part in fields(Notes)]
-    changes = {p: getattr(mine, p) for p in parts if getattr(mine, p) != getattr(base, p)}
+    with tables(workspace, write=mine != base) as database:
+        current = read(database, review_id)
+        merged, clashes = merge(base, mine, current.notes)
+        if merged != current.notes:
+            current = revise(database, current, editor, notes=merged)
+        if clashes:
+            history.keep(database, review_id, mine, editor, time.time(), unmerged=True)
+    if clashes:
+        raise ConflictError(current, clashes)
+    return current
+
+
+def earlier_texts(workspace: Workspace, review_id: str) -> list[history.EarlierText]:
+    with tables(workspace) as database:
+        return history.texts(database, review_id)
+
+
+def restore(workspace: Workspace, review_id: str, notes: Notes, editor: str) -> Draft:
+    """Makes an earlier text the draft's again. The one that it replaces is kept in turn."""
+    with tables(workspace, write=True) as database:
+        return revise(database, read(database, review_id), editor, notes=notes)
+
+
+def mask(workspace: Workspace, review_id: str, editor: str, **kinds: bool) -> Draft:
+    """Turns the mask of `users` or `servers` on or off, and leaves the other as it is."""
     with tables(workspace, write=True) as database:
         current = read(database, review_id)
-        theirs = vars(current.notes)
-        if clashes := [p for p in changes if theirs[p] not in (getattr(base, p), changes[p])]:
-            raise ConflictError(current, clashes)
-        merged = replace(current.notes, **changes)
-        return (
-            current if merged == current.notes else revise(database, current, editor, notes=merged)
-        )
+        return revise(database, current, editor, masks=replace(current.masks, **kinds))
+
+
+def redact(workspace: Workspace, review_id: str, editor: str, line: Line, **change: Any) -> Draft:
+    """Sets `struck` or `edited` of a quoted line. To edit a line to nothing is to strike it."""
+    if (edited := change.get("edited")) is not None:
+        change["edited"] = None if edited.strip() in ("", line.text) else edited.strip()
+        change |= {} if edited.strip() else {"struck": True}
+    with tables(workspace, write=True) as database:
+        current = read(database, review_id)
+        made = replace(of_line(line, current.redactions), **change)
+        others = (other for other in current.redactions if other.of != line)
+        return revise(database, current, editor, redactions=(made, *others))
 
 
 def delete(workspace: Workspace, review_ids: Collection[str]) -> None:
@@ -195,6 +244,7 @@ def delete(workspace: Workspace, review_ids: Collection[str]) -> None:
         for statement in (
             "review_files WHERE link IN (SELECT link FROM review_versions WHERE review_id = ?)",
             "review_versions WHERE review_id = ?",
+            "review_texts WHERE review_id = ?",
             "reviews WHERE id = ?",
         ):
             database.executemany(f"DELETE FROM {statement}", [(key,) for key in review_ids])

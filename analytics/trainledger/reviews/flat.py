@@ -7,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from trainledger.reviews.outline import SYNTHETIC
+from trainledger.reviews.outline import SYNTHETIC, pin_period
 from trainledger.units import iso, parse_time
 from trainledger.views.documents import Document
 from trainledger.views.notices import trust_sentence
 
 _TEXTS = ("section", "name", "time", "node", "owner", "detail")
 _NUMBERS = ("seconds", "share", "accelerator_hours", "cost_usd", "count")
+_RATIOS = ("ett", "goodput", "paced_goodput")
 _RENAMED = {"server": "node", "file": "path"}
 _FOR_PEOPLE = {"charts", "chart", "ended", "held", "time_zone"}
 """Drawings, whose form is no promise, and figures that are repeated in words."""
@@ -36,6 +37,16 @@ def _instant(made: str) -> str | None:
     return iso(parse_time(made.removesuffix(" UTC")))
 
 
+def _action(action: Document) -> Document:
+    detail = "; ".join(filter(None, (action["status"], action["gain"])))
+    return {
+        "name": action["text"],
+        "time": action["due"],
+        "owner": action["owner"],
+        "detail": detail,
+    }
+
+
 def spreadsheet(review: Document) -> pl.DataFrame:
     """One table for a spreadsheet, to be filtered by `section`."""
     rows: list[Document] = []
@@ -48,8 +59,14 @@ def spreadsheet(review: Document) -> pl.DataFrame:
     add(
         "run", review["run"]["name"], time=review["period"], seconds=review["wall_s"], detail=marked
     )
-    for ratio in ("ett", "goodput", "paced_goodput"):
+    for sentence in filter(None, [*review["summary"], review["held"]]):
+        add("summary", sentence)
+    if review["text"].strip():
+        add("notes", review["text"].strip())
+    for ratio in _RATIOS:
         add("figure", ratio, share=review[ratio])
+    for bound, share in zip(("lowest", "highest"), review["goodput_range"] or (), strict=False):
+        add("figure", f"goodput_{bound}", share=share)
     if "trust" in review:
         add("figure", "trust", detail=trust_sentence(review))
     add(
@@ -68,16 +85,35 @@ def spreadsheet(review: Document) -> pl.DataFrame:
         cells = {key: one[key] for key in ("time", "accelerator_hours", "cost_usd")}
         cells |= {"node": one["server"], "seconds": one["lost_s"], "count": one["interruptions"]}
         add("incident", one["cause"], detail=one["category"], **cells)
+        if explanation := one.get("explanation"):
+            add("explanation", one["cause"], time=one["time"], detail=explanation)
         for line in one.get("evidence", ()):
-            add("evidence", f"{line['file']}:{line['line']}", time=one["time"], detail=line["text"])
+            place = f"{line['file']}:{line['line']}" + " (edited)" * line["edited"]
+            add("evidence", place, time=one["time"], detail=line["text"])
+    for finding in review["health"]:
+        add("health", finding)
     for one in review["repeat_offenders"]:
         cells = {"node": one["server"], "count": one["failures"], "seconds": one["lost_s"]}
         add("repeat_offender", one["server"], detail="; ".join(one["causes"]), **cells)
-    for one in review["actions"]:
-        detail = "; ".join(filter(None, (one["status"], one["gain"])))
-        add("action", one["text"], time=one["due"], owner=one["owner"], detail=detail)
+    for action in review["actions"]:
+        add("action", **_action(action))
+    if earlier := review["earlier"]:
+        add("earlier_review", earlier["title"], time=earlier["period"], seconds=earlier["wall_s"])
+        for action in earlier["actions"]:
+            add("earlier_action", **_action(action))
+        if earlier["comparable"]:
+            for ratio in _RATIOS:
+                add("earlier_figure", ratio, share=earlier[ratio])
+            add("earlier_figure", "failures", count=earlier["failures"])
+            for account, seconds in earlier["seconds"].items():
+                add("earlier_account", account, seconds=seconds)
     for pin in review["pins"]:
-        add("pin", pin["page"], owner=pin["author"], detail=pin["sentence"])
+        add("pin", pin["page"], time=pin.get("period"), owner=pin["author"], detail=pin["sentence"])
+        for caveat in (pin_period(pin, review), *pin["caveats"]):
+            add("pin_caveat", pin["page"], detail=caveat)
+        for cells_of_row in pin["rows"]:
+            named = map(": ".join, zip(pin["header"], cells_of_row, strict=False))
+            add("pin_row", pin["page"], detail="; ".join(named))
     for one in review["corrections"]:
         add("correction", one["text"], owner=one["author"], detail=one["about"])
     for note in review["not_covered"]:

@@ -101,6 +101,9 @@ def _earlier(review: Document) -> Iterator[Block]:
     yield blocks.note(f"“Then” is the review “{earlier['title']}”, of {earlier['period']}.")
     if earlier["actions"]:
         yield _action_table(earlier["actions"])
+    if not earlier["comparable"]:
+        yield blocks.note("Its time is not before this review’s, so no figures are compared.")
+        return
     then, now = _rates(earlier), _rates(review)
     rows = [
         [name, percent(then[name]), percent(now[name]), comparison.points(then[name], now[name])]
@@ -216,7 +219,10 @@ def _incident(place: int, one: Document) -> Iterator[Block]:
     suspects = f" Suspected, not blamed: {', '.join(one['suspects'])}." if one["suspects"] else ""
     yield blocks.text(f"It cost {lost}. {one['explanation']}{suspects}")
     for line in one["evidence"]:
-        yield blocks.quote(f"{line['file']}, line {line['line']:,}", line["text"])
+        edited = ", edited by the author" * line["edited"]
+        yield blocks.quote(f"{line['file']}, line {line['line']:,}{edited}", line["text"])
+    if struck := one["struck_lines"]:
+        yield blocks.note(f"The author struck {counted(struck, 'quoted line')}.")
 
 
 def _health(review: Document) -> Iterator[Block]:
@@ -246,11 +252,20 @@ def _offenders(review: Document) -> Iterator[Block]:
     )
 
 
+def pin_period(pin: Document, review: Document) -> str:
+    if "period" not in pin:  # Older pins have none.
+        return f"Its period was not recorded. It is from the workspace as of {pin['made']}."
+    if pin["period"] is None:
+        return "From its inputs alone, not from the logs of any period."
+    differs = review["start"] and not pin["period"].endswith(review["period"])
+    return f"From {pin['period']}." + " That is not this review’s period." * bool(differs)
+
+
 def _pins(review: Document) -> Iterator[Block]:
     for pin in review["pins"]:
         yield blocks.heading(pin["page"])
         yield blocks.text(pin["sentence"])
-        yield from map(blocks.note, pin["caveats"])
+        yield from map(blocks.note, [pin_period(pin, review), *pin["caveats"]])
         if pin["chart"]:
             yield blocks.chart(pin["chart"], "")
         if pin["rows"]:

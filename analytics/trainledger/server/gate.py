@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from trainledger.server import links, uploads
+from trainledger.server import autosave, links, uploads
 from trainledger.server.access import Access, Viewer, is_loopback
 from trainledger.server.signing_in import OpenId, SignIn
 from trainledger.workspace import Workspace
@@ -76,6 +76,8 @@ class Gate:
         if path.startswith(links.PREFIX):
             found = await links.answer(request, self.workspace, path, known)
             return found or (sign_in.challenge(request) if sign_in else links.gone())
+        if path.startswith(autosave.PREFIX):
+            return await autosave.answer(request, self.workspace, path, known, viewer)
         if f"{path}/".startswith(uploads.PREFIX):
             if not known or (viewer and not viewer.can_edit):
                 return uploads.refused(known)

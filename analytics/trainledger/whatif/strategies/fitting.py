@@ -13,7 +13,7 @@ import polars as pl
 from trainledger.books import PHASES, Analysis, Run, Totals
 from trainledger.errors import InputError
 from trainledger.ledger.synthetic_data import unmixed
-from trainledger.models.exposure import failure_record, record_of_runs
+from trainledger.models.exposure import FailureRecord, failure_record, record_of_runs
 from trainledger.models.failures import FailureFit, fit_failures
 from trainledger.models.fleet import Window
 from trainledger.models.restarts import fit_requeues
@@ -47,6 +47,8 @@ class Fitted:
     """Opens any answer drawn from a fit that says little about the run."""
     sized: bool = True
     """If not, the scenario's size is a stand-in, and nothing that rests on it may be shown."""
+    record: FailureRecord | None = None
+    """What the failures are fitted to, where that is not a run."""
 
 
 def _failures(fit: FailureFit, apart: Sequence[Outage] = ()) -> dict[str, Any]:
@@ -250,4 +252,5 @@ def fit_files(analysis: Analysis, window: Window = (None, None)) -> Fitted:
         basis=dict.fromkeys(known, "inferred"),
         notes=(*[NO_SIZE] * (not sized), note, *_few(fit), *fit.notes),
         sized=sized,
+        record=record,
     )

@@ -1,0 +1,76 @@
+"""The time that a review is of: in its title, and beside that of other reviews of the run."""
+
+from collections.abc import Iterator
+from math import inf
+
+from trainledger.books import Run, find_attempt
+from trainledger.reviews import drafts, publishing
+from trainledger.reviews.drafts import Draft
+from trainledger.units import parse_time, when
+from trainledger.views.documents import Document
+from trainledger.workspace import Workspace
+
+_ROUNDING_S = 0.0005
+"""Findings give their times to the millisecond."""
+_SAME_S = 1.0
+
+
+def title(findings: Document) -> str:
+    """The run and its days. A window that ends at midnight holds none of the day that follows."""
+    start, end = findings["start"], findings["end"]
+    return _title(findings, start and end and max(start[:10], when(parse_time(end) - 1)[:10]))
+
+
+def _title(findings: Document, last_day: str | None) -> str:
+    days = dict.fromkeys(day[:10] for day in (findings["start"], last_day) if day)
+    return ", ".join(filter(None, [findings["run"]["name"], " to ".join(days)]))
+
+
+def retitled(typed: str, old: Document, new: Document) -> str:
+    """Renews the part of a title that was drafted, and leaves what people typed around it."""
+    for drafted in (_title(old, old["end"]), title(old)):
+        if typed == drafted or (
+            old["start"] and drafted in typed and f"{drafted} to " not in typed
+        ):
+            return typed.replace(drafted, title(new))
+    return typed
+
+
+def fixed_end(draft: Draft) -> float | None:
+    """Only a review of the whole run grows with it. Older drafts did not store their end."""
+    if draft.until is not None or draft.since is None:
+        return draft.until
+    end = draft.findings["end"]
+    return _ROUNDING_S + (parse_time(end) if end else draft.since + draft.findings["wall_s"])
+
+
+def span(draft: Draft, run: Run) -> tuple[float, float]:
+    """Its start and end, within the run as that is known today."""
+    end = parse_time(draft.findings["end"]) if draft.findings["end"] else fixed_end(draft)
+    return max(draft.since or -inf, run.start or 0.0), min(end or inf, run.end or 0.0)
+
+
+def begins_first(earlier: Draft, draft: Draft, run: Run) -> bool:
+    """If not, `earlier` is of a later part of the draft's time, and would reverse a trend."""
+    return span(earlier, run)[0] <= span(draft, run)[0] + _SAME_S
+
+
+def previous(workspace: Workspace, draft: Draft, run: Run) -> Draft | None:
+    """The review of the latest time before the draft's, else an older one that ends with it."""
+    end, ranked = span(draft, run)[1], {}
+    for other in _of_run(workspace, run):
+        other_end = span(other, run)[1]
+        sooner = other_end < end - _SAME_S
+        older = other_end <= end + _SAME_S and other.created < draft.created
+        if other.id != draft.id and (sooner or older):
+            ranked[sooner, other_end, begins_first(other, draft, run), other.created] = other
+    return ranked[max(ranked)] if ranked else None
+
+
+def _of_run(workspace: Workspace, run: Run) -> Iterator[Draft]:
+    """Its reviews that were published or have actions. The run's id may be newer than theirs."""
+    for listed in drafts.listing(workspace):
+        if find_attempt((run,), listed.run_id.removeprefix("r-")):
+            draft = drafts.load(workspace, listed.id)
+            if draft.notes.actions or publishing.versions(workspace, draft.id):
+                yield draft

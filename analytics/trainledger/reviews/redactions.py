@@ -1,0 +1,79 @@
+"""Quoted log lines that the author has struck or edited."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trainledger.views.documents import Document
+
+
+@dataclass(frozen=True)
+class Line:
+    """Two hosts' files may have one path, so the text is part of a line's identity."""
+
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Redaction:
+    of: Line
+    struck: bool = False
+    edited: str | None = None
+    """What is quoted in its place."""
+
+
+def evidence(findings: Document) -> Iterator[dict[str, Any]]:
+    """Every quotation in a draft's findings, or in its document."""
+    return (line for incident in findings["incidents"] for line in incident.get("evidence", ()))
+
+
+def lines(findings: Document) -> list[Line]:
+    """Each once, in reading order."""
+    return list(dict.fromkeys(map(_line, evidence(findings))))
+
+
+def _line(quoted: dict[str, Any]) -> Line:
+    return Line(quoted["file"], quoted["line"], quoted["text"])
+
+
+def of_line(line: Line, redactions: Iterable[Redaction]) -> Redaction:
+    return next((found for found in redactions if found.of == line), Redaction(line))
+
+
+def applied(findings: Document, redactions: Sequence[Redaction]) -> Document:
+    """The findings without their struck lines. An incident says what was done to its own."""
+
+    def redacted(incident: Document) -> Document:
+        if "evidence" not in incident:
+            return incident
+        kept = [
+            quoted | {"text": found.edited or quoted["text"], "edited": found.edited is not None}
+            for quoted in incident["evidence"]
+            if not (found := of_line(_line(quoted), redactions)).struck
+        ]
+        return incident | {"evidence": kept, "struck_lines": len(incident["evidence"]) - len(kept)}
+
+    return findings | {"incidents": list(map(redacted, findings["incidents"]))}
+
+
+def outgoing(
+    findings: Document, redactions: Sequence[Redaction], review: Document
+) -> dict[Line, Line]:
+    """Each line that is not struck, and what the masked `review` makes of it."""
+    kept = (line for line in map(_line, evidence(findings)) if not of_line(line, redactions).struck)
+    return dict(zip(kept, map(_line, evidence(review)), strict=True))
+
+
+def carried(redactions: Sequence[Redaction], findings: Document) -> tuple[Redaction, ...]:
+    """For new findings, which may quote more or less of a line than the old ones did."""
+    quoted = lines(findings)
+    requoted = [
+        replace(old, of=line)
+        for line in quoted
+        if all(old.of != line for old in redactions)
+        for old in redactions
+        if old.of not in quoted and (old.of.file, old.of.line) == (line.file, line.line)
+    ]
+    return (*requoted, *redactions)
