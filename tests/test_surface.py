@@ -121,7 +121,7 @@ def documents(cli, folder):
         ["import", logs],
         ["runs"],
         ["export", "--output", folder / "tables.duckdb"],
-        ["fit"],
+        ["fit", "--run", "synthetic-run"],
         ["fit", folder / "faults.csv"],
         ["fleet", folder / "faults.csv", "--fleet-size", 50],
         ["preflight", folder / "gpu001.csv"],

@@ -107,8 +107,8 @@ def late_logs(tmp_path):
         lines = [f"  save ...... {saves}", "using world size: 16, data-parallel size: 16"]
         lines += [f"loading checkpoint from {saves} at iteration {day}00"]
         lines += [
-            f" [2026-03-0{day} 08:{minute:02}:00] iteration {100 * day + 1 + minute}/ 900 | consumed "
-            "samples: 8 | elapsed time per iteration (ms): 60000.0 | lm loss: 2.0E+00 |"
+            f" [2026-03-0{day} 08:{minute:02}:00] iteration {100 * day + 1 + minute}/ 900 | "
+            "consumed samples: 8 | elapsed time per iteration (ms): 60000.0 | lm loss: 2.0E+00 |"
             for minute in range(30)
         ]
         (folder / f"{name}.log").write_text("\n".join(lines) + "\n")

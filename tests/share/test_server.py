@@ -91,7 +91,7 @@ def test_tokens_roles_links_and_uploads(tmp_path):
         assert http.get("/r/" + "0" * 48).status_code == 404
         assert not opens_a_session(url) and opens_a_session(url, **viewer)
 
-        log = (tmp_path / "logs/sacct.txt").read_bytes().replace(b"410", b"510")
+        log = (tmp_path / "logs/sacct.txt").read_bytes().replace(b"\n41", b"\n51")
         assert http.put("/upload/more.txt", content=log).status_code == 401
         assert http.put("/upload/more.txt", content=log, headers=viewer).status_code == 403
         for path in ("a?profile=profile.toml", "a?timezone=Mars", ""):
