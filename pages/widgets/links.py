@@ -9,7 +9,7 @@ from pages.widgets.corrections import accept_offer
 from pages.widgets.evidence import show_lines
 from pages.widgets.tables import table
 from pages.widgets.text import plain
-from trainledger.books import Evidence, Run
+from trainledger.books import Evidence, Link, Run
 from trainledger.views.corrections import attempt_label
 from trainledger.views.headline import period
 from trainledger.views.links import link_sentence, offer_sentence
@@ -44,25 +44,10 @@ def show_links(run: Run) -> None:
     box = st.expander("Why are these attempts one run?", key="why", on_change="rerun")
     if not box.open:
         return
-    links = {link.attempt: link for link in run.links}
     with box:
-        table(
-            ("Attempt", "Why it is in this run"),
-            (
-                (attempt_label(run, one.attempt), link_sentence(one))
-                for one in run.links[:_MOST_ROWS]
-            ),
-        )
-        if run.links[_MOST_ROWS:]:
-            st.caption(f"These are the first {_MOST_ROWS} of {len(links):,}. Choose any below.")
-        chosen = st.selectbox(
-            "Show the lines for",
-            links,
-            format_func=lambda attempt: attempt_label(run, attempt),
-            key=f"_link-{run.id}",
-        )
-        st.write(plain(link_sentence(links[chosen])))
-        _lines(links[chosen].evidence)
+        link = _chosen_link(run) if run.links[1:] else run.links[0]
+        st.write(plain(f"Attempt {link.attempt + 1:,}: {link_sentence(link)}"))
+        _lines(link.evidence)
         if context.can_edit():
             st.page_link(
                 "pages/incidents.py",
@@ -70,6 +55,23 @@ def show_links(run: Run) -> None:
                 icon=":material/call_split:",
                 query_params={"run": run.id, "tab": "Corrections"},
             )
+
+
+def _chosen_link(run: Run) -> Link:
+    links = {link.attempt: link for link in run.links}
+    table(
+        ("Attempt", "Why it is in this run"),
+        ((attempt_label(run, at), link_sentence(links[at])) for at in list(links)[:_MOST_ROWS]),
+    )
+    if run.links[_MOST_ROWS:]:
+        st.caption(f"These are the first {_MOST_ROWS} of {len(links):,}. Choose any below.")
+    chosen = st.selectbox(
+        "Show the lines for",
+        links,
+        format_func=lambda attempt: attempt_label(run, attempt),
+        key=f"_link-{run.id}",
+    )
+    return links[chosen]
 
 
 def _lines(evidence: Sequence[Evidence]) -> None:

@@ -15,7 +15,7 @@ _SENTENCES = {
     "resumes_step": "It resumes from step {shared}, which {other} saved.",
     "continues_steps": "It goes on from step {shared}, which {other} reached.",
     "may_resume": "It goes on from step {shared}, which {other} reached.",
-    "similar_name": "Its name, {shared}, is that of {other} but for a date or a job id.",
+    "similar_name": "Its name, {shared}, matches {other}'s except for a date or a job id.",
     "relaunched_soon": "It was launched with the same settings within a day after {other} crashed.",
     "merged": "A person merged it with {other}.",
 }
