@@ -520,7 +520,11 @@ class Analysis:
             ids = ", ".join(run.id for run in named)
             raise InputError(f"Several runs are called {key!r}. Give one of their ids: {ids}.")
         gone = f" {_GONE}" if key.startswith("r-") else ""
-        raise InputError(f"No run has the id or name {key!r}.{gone} `trainledger runs` lists them.")
+        raise InputError(
+            f"No run has the id or name {key!r}.{gone}",
+            remedy="`trainledger runs` lists them.",
+            on_page="The Runs page lists them.",
+        )
 
     def incident(self, key: str) -> tuple[Run, Incident]:
         """The incident with this id (also one it had before), and its run."""
