@@ -23,7 +23,9 @@ _COLUMNS = {
         format="YYYY-MM-DD HH:mm",
         help="In UTC. Where the notes say “zone assumed”, as the log prints it.",
     ),
-    "Hours": _COLUMN(format="%,.2f", help="From the first launch to the last sign of life."),
+    "Hours": _COLUMN(
+        format="%,.2f", width=70, help="From the first launch to the last sign of life."
+    ),
     "Size": _COLUMN(format="%,d", width=70, help="Accelerators."),
     "Goodput": _COLUMN(format="%.1f%%"),
     "Trust": st.column_config.MultiselectColumn(
