@@ -33,7 +33,7 @@ def test_a_link_outlives_a_restart_and_new_logs_until_it_is_revoked(browser, pag
         page.get_by_role("textbox", name="Notes").fill("The riser was loose.")
         page.get_by_role("textbox", name="Action").first.fill("Drain gpu003")
         page.get_by_role("tab", name="Publish").click()
-        expect(page.get_by_text("HF_TOKEN=[secret]").first).to_be_visible()
+        expect(page.get_by_text("off the bus. …").first).to_be_visible()
         click(page, "Publish")
         link = page.get_by_role("link", name="Open").get_attribute("href")
         page.goto(link)

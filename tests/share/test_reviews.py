@@ -51,7 +51,7 @@ def test_the_documented_reports_are_written_and_masked(cli, workspace, tmp_path,
         cli("report", "--output", f"open.{kind}")
         cli("report", "--output", f"masked.{kind}", "--mask-users", "--mask-servers")
         plain, masked = Path(f"open.{kind}").read_text(), Path(f"masked.{kind}").read_text()
-        assert "gpu003" in plain and "HF_TOKEN=[secret]" in plain and SECRET not in plain
+        assert "gpu003" in plain and "off the bus." in plain and SECRET not in plain
         assert "server-1" in masked and not re.search(r"gpu(00|\[)|user1", masked)
 
 

@@ -16,6 +16,7 @@ from trainledger.reviews.drawings import drawing
 from trainledger.reviews.findings import findings
 from trainledger.reviews.masking import Names
 from trainledger.reviews.notes import Notes
+from trainledger.reviews.quotes import names_in
 from trainledger.units import when
 from trainledger.workspace import Workspace
 
@@ -50,7 +51,7 @@ def compose(
         until=until,
         notes=Notes(title=periods.title(found)),
         findings=found,
-        names=known.within(found),
+        names=(known | names_in(workspace, found)).within(found),
     )
     before = periods.previous(workspace, draft, reviewed)
     if before is None:
@@ -97,7 +98,7 @@ def refresh(workspace: Workspace, review_id: str, editor: str) -> Draft:
         ) from None
     until = periods.fixed_end(old)
     found = findings(workspace, run.id, old.since, until, old.findings["price_usd"])
-    known = Names.of(workspace.analysis())
+    known = Names.of(workspace.analysis()) | names_in(workspace, found)
     before = periods.previous(workspace, replace(old, findings=found), run)
     with drafts.tables(workspace, write=True) as database:
         current = drafts.read(database, review_id)

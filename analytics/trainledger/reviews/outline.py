@@ -316,6 +316,7 @@ def _inputs(review: Document) -> Iterator[Block]:
     yield blocks.quote(caption, listed) | {"folded": True}
     kinds = " and ".join(kind.removesuffix("s") for kind, on in review["masked"].items() if on)
     yield blocks.note(
-        "Tokens and keys that were recognised read [secret]."
-        + (f" Aliases stand for {kinds} names." if kinds else "")
+        "Log lines are cut to their evidence, at “…”. Tokens and keys read [secret]."
+        + f" Aliases stand for {kinds} names and for folders, and [name] for what may be a name."
+        * bool(kinds)
     )

@@ -1,34 +1,50 @@
 """A review's own copy of log lines, and the hashes of the files that it rests on."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from trainledger.books import Evidence
 from trainledger.errors import InputError
 from trainledger.records import Source
-from trainledger.reviews.secrets import without_secrets
+from trainledger.reviews.excerpts import excerpt, row_excerpt
+from trainledger.reviews.masking import Names
 from trainledger.workspace import Workspace
 from trainledger.workspace.originals import DamagedOriginal
 
-_WIDEST = 600
-_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_LOG_FORMATS = ("text", "container-log", "system-log", "slurmctld")
+_READ_FOR_NAMES = 1 << 20
+"""Bytes of each file. Hosts and folders are printed at start-up."""
+_MOST_LINES = 4000
+_WIDEST = 2000
 
 
 def quote(workspace: Workspace, source: Source, evidence: Evidence) -> dict[str, Any]:
-    """The one line, without its neighbours: the less that leaves, the less there is to check."""
-    text = evidence.text
-    if text is None:
+    """The evidence in one line: the less that leaves, the less there is to check."""
+    if evidence.text is not None:
+        text = excerpt(evidence.text)
+    else:
+        cut = excerpt if (source.format or "").startswith(_LOG_FORMATS) else row_excerpt
         try:
-            text = "".join(workspace.lines(source.id, evidence.line, evidence.line))
+            text = cut("".join(workspace.lines(source.id, evidence.line, evidence.line)))
         except InputError:
             text = "(The stored file cannot be read.)"
-    # Secrets go first: cut in two, one would not be recognised.
-    text = without_secrets(_UNPRINTABLE.sub("", text.replace("\r", " "))).strip()
-    if len(text) > _WIDEST:
-        text = text[:_WIDEST].rpartition(" ")[0] + " …"
     return {"file": source.path, "line": evidence.line, "text": text}
+
+
+def names_in(workspace: Workspace, findings: Mapping[str, Any]) -> Names:
+    """The servers and logins that the heads of a review's files show."""
+    lines: dict[bytes, bytes] = {}
+    quoted = {line["file"] for one in findings["incidents"] for line in one.get("evidence", ())}
+    for file in sorted(findings["inputs"], key=lambda file: file["file"] not in quoted):
+        if len(lines) >= _MOST_LINES:
+            break
+        with suppress(DamagedOriginal, InputError), workspace.member(file["id"]).open() as stream:
+            # Lines that differ only in their digits hold the same logins and kinds of server.
+            head = stream.read(_READ_FOR_NAMES).splitlines()
+            lines |= {line.translate(None, b"0123456789"): line[:_WIDEST] for line in head}
+    return Names.in_lines(line.decode(errors="replace") for line in lines.values())
 
 
 def inputs(

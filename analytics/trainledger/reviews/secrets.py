@@ -1,47 +1,98 @@
-"""Tokens, keys and passwords in text, which never leave in a review."""
+"""Tokens, keys and passwords in text, which never leave in a review.
+
+A secret is known by its shape or by what introduces it. The places where it could hide without
+either, such as a command's arguments, are dropped whole by `excerpts`.
+"""
 
 import re
 
 MASK = "[secret]"
 _NAME = (
-    r"(?:passw(?:or)?d|passphrase|pwd|secret|credentials?|cookie|signature|\bsig|token"
-    r"|(?:api|access|account|secret|private|auth|license|encryption|wandb)[-_. ]?key(?:[-_]id)?"
-    r"|(?<=_)(?-i:KEY|PASS))"
+    r"(?:passw(?:or)?d|passphrase|passcode|pwd|secret|credentials?|cookie|signature|\bsig|token"
+    r"|authorization|(?<![a-z])(?:auth|pass)"
+    r"|(?:api|access|account|secret|private|auth|license|encryption|wandb)[-_. ]?key(?:[-_ ]?id)?"
+    r"|(?<=[_?&-])key)"
 )
-# After the name: `=`, `:`, or the row of dots in Megatron's list of arguments.
-_ASSIGNED = r"""\\?["']?(?:\s*[=:]\s*|\s+\.{3,}\s+)"""
-_VALUE = r"""(?:\\?"[^"\n]+"|'[^'\n]+'|["']?[^\s"',;&]+)"""
-_HARMLESS = re.compile(r"""["']?(none|null|true|false|\[secret\]|\*+|<[^<>]*>)["']?[)}\]]*""", re.I)
-_NAMED = re.compile(
-    rf"(?P<name>{_NAME}{_ASSIGNED}|(?<!\S)--[\w-]{{0,40}}{_NAME}\s+(?!-)|wandb login\s+)"
-    rf"(?P<value>{_VALUE})",
-    re.I,
+_QUOTED = r"""\\"(?:(?!\\").)+(?:\\")?|b?"(?:[^"\\\n]|\\.)+"?|b?'(?:[^'\\\n]|\\.)+'?"""
+_VALUE = rf"(?P<value>{_QUOTED}|(?:(?:bearer|basic|token) )?\S+)"
+_GIVEN = r"(?: (?:is|was|provided|passed|given|used|found|invalid|for \S+))"
+_OPTIONS = (
+    rf"(?<![\w-])--[\w-]{{0,40}}{_NAME}['\"]?,?\s+(?!-)",
+    r"\b(?:sshpass|login|mysql)\b(?: \S+){0,6}? -p ?",
+    r"\bcurl\b(?: \S+){0,12}? (?:-u ?|--user[ =])",
+    r"\bwandb login (?:--\w+ )*",
 )
+_ASSIGNED = "|".join((rf"{_NAME}=", *_OPTIONS))
+_INTRODUCED = "|".join(
+    (
+        # `=`, `:`, or the row of dots in Megatron's list of arguments.
+        rf"""{_NAME}\\?["']?{_GIVEN}{{0,2}}(?:\s*(?:=>?|:)\s*|\s+\.{{3,}}\s+)""",
+        # After a mere space, only what is quoted or is no word.
+        rf"""{_NAME}{_GIVEN}{{0,2}} (?=["']|[a-z]*(?:[\d_!@#$%^&*+]|(?-i:[a-z][A-Z]))\S{{3}})""",
+        *_OPTIONS,
+    )
+)
+_IN_PROSE = re.compile(rf"(?P<name>{_ASSIGNED}){_VALUE}", re.I)
+_IN_LOGS = re.compile(rf"(?P<name>{_INTRODUCED}){_VALUE}", re.I)
+_HARMLESS = re.compile(
+    r"""["']?(?:none|null|true|false|\[secret\]|…|\*+|<[^<>]*>)["']?[\s)}\],.;:]*""", re.I
+)
+_FIGURE = re.compile(r"[\d.e+-]{1,12}\w{0,2}\W*")
 _BY_SHAPE = re.compile(
     "|".join(
         (
             r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
             r"\b(?:hf_|api_org_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|nvapi-|wandb_v1_|AIza"
-            r"|dckr_pat_|pypi-|npm_|ya29\.)[\w.-]{16,}",
+            r"|dckr_pat_|pypi-|npm_|ya29\.)(?![a-z_]+\b)[\w.-]{16,}",
             r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
             r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-            r"(?<=://)[^\s/:@]*:[^\s/]+(?=@)",
+            r"(?<=://)(?:[^\s/:@]*:\S+|[^\s/@]+)(?=@)",
             r"(?<=hooks\.slack\.com/)\S+",
-            r"(?i:(?<=bearer )|(?<=authorization: (?:basic|token) ))[\w.~+/=-]{8,}",
-            # Weights & Biases keys are forty hex digits. So are commits, which are masked too.
-            r"(?<![0-9A-Za-z])[0-9a-f]{40}(?![0-9A-Za-z])",
-            r"(?m:^(?=\S*[A-Z])[A-Za-z0-9+/]{64}$)",  # a line from inside a PEM block
+            r"(?i:(?<=bearer ))(?![a-z]+\b)[\w.~+/=-]{8,}",
         )
     )
 )
+# Weights & Biases keys are forty hex digits. So are commits, which are masked too.
+_FORTY_HEX = re.compile(r"(?<![0-9A-Za-z])[0-9a-f]{40}(?![0-9A-Za-z])")
+_LONG = re.compile(r"[A-Za-z0-9+/_-]{16,}={0,2}")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+
+
+def without_typed_secrets(prose: str) -> str:
+    """Only what cannot be part of a sentence: "the secret: patience" stays."""
+    return _IN_PROSE.sub(_named, _BY_SHAPE.sub(MASK, prose))
 
 
 def without_secrets(text: str) -> str:
-    return _NAMED.sub(_named, _BY_SHAPE.sub(MASK, text))
+    """For text that holds something from a log."""
+    return _IN_LOGS.sub(_named, _FORTY_HEX.sub(MASK, _BY_SHAPE.sub(MASK, text)))
+
+
+def without_random_strings(line: str) -> str:
+    """In a log line, what looks generated is taken for a key. As a run's name, it is an id."""
+    return _LONG.sub(_random, line)
 
 
 def _named(match: re.Match[str]) -> str:
     value = match["value"]
-    # Trainers also say "token" of text: `eos_token: 2`, `time per token: 0.35`.
-    of_text = "token" in match["name"].lower() and re.fullmatch(r"[\d.e+-]{1,12}\w{0,2}\W*", value)
-    return match[0] if of_text or _HARMLESS.fullmatch(value) else match["name"] + MASK
+    # Trainers also say "token" of text and "pass" of a step: `time per token: 0.35`.
+    counts = re.match(r"token|pass\b", match["name"], re.I) and _FIGURE.fullmatch(value)
+    return match[0] if counts or _HARMLESS.fullmatch(value) else match["name"] + MASK
+
+
+def _random(match: re.Match[str]) -> str:
+    if _is_random(match[0]):
+        return MASK
+    return re.sub(r"[^\W_]{16,}", lambda word: MASK if _is_random(word[0]) else word[0], match[0])
+
+
+def _is_random(text: str) -> bool:
+    """Names change case or turn to digits once a word. Generated keys do so every other letter."""
+    letters = re.sub(r"[^A-Za-z]", "", text)
+    capitals = sum(map(str.isupper, letters))
+    if not text.isalnum() and not 0.25 * len(letters) < capitals < 0.75 * len(letters):
+        return False
+    syllables = _SYLLABLE.findall(text)
+    if not letters.strip("abcdefxABCDEF"):  # Shorter ones are addresses and registers.
+        return text.isalnum() and len(text) >= 32
+    return sum(map(len, syllables)) < 2.7 * len(syllables)

@@ -1,0 +1,203 @@
+"""Puts aliases in place of names, in each kind of text that a review holds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from trainledger import hosts
+from trainledger.reviews.excerpts import CUT
+from trainledger.reviews.masking import positions
+from trainledger.reviews.masking.names import Names
+from trainledger.reviews.masking.positions import Found, could_be_name
+from trainledger.reviews.masking.vocabulary import extension, is_plain, is_plain_name, is_word
+
+UNKNOWN_NAME = "[name]"
+_MOST_LISTED = 4
+_EDGES = r"(?<![^\W_])(?:{})(?![^\W_])"
+_DOMAIN = r"(?:\.[a-z][a-z\d-]*(?!\w))*"
+_NUMBERED_MACHINE = re.compile(
+    r"(?:node|[cg]pu|worker|host|server|compute|machine|pod|master|login|[ahv]100)[-_]\d+", re.I
+)
+_NAMES_NOBODY = ("localhost",)
+
+
+@dataclass(frozen=True)
+class Masks:
+    users: bool = False
+    servers: bool = False
+
+
+def _any_of(names: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(names, key=lambda name: (-len(name), name)))) or "(?!)"
+
+
+def whole(names: Iterable[str]) -> re.Pattern[str]:
+    """Finds them where they are no part of a longer name or of a path."""
+    return re.compile(rf"(?<![\w/@.-])(?:{_any_of(names)})(?![\w/@-]|\.\w)", re.I)
+
+
+def _words(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(_EDGES.format(_any_of(names)), re.I)
+
+
+class Aliases:
+    """One name gets one alias throughout, so that a repeat offender still shows as one.
+
+    Folders and unplaced names may be a user's or a server's, so either mask hides them.
+    """
+
+    def __init__(self, names: Names, masks: Masks) -> None:
+        self._masks = masks
+        self._shown: dict[str, str] = {}
+        self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
+        shapes = _any_of(name for name in names.servers if _is_telling(name)).replace("0", r"\d")
+        self._shape = re.compile(shapes, re.I)
+        self._servers = re.compile(f"({_EDGES.format(shapes)})({_DOMAIN})", re.I)
+        # A server that is a bare number counts only alone or after certain words: figures stay.
+        number = rf"(?:{_any_of(name for name in names.servers if name.isdigit())})(?![.,]?\w)"
+        self._numbered = re.compile(
+            rf"\A({number})\Z|\b(?:on|server|node|drain|blamed:) ({number}(?:, ?{number})*)", re.I
+        )
+        self._labels = whole(names.labels)
+        self._clusters = _words(filter(could_be_name, names.clusters))
+        self._users = _words(filter(could_be_name, names.users))
+        self._likely_users = _words(names.likely_users if masks.users else ())
+        self._likely_servers = _words(names.likely_servers if masks.servers else ())
+
+    def user(self, name: str) -> str:
+        return self._alias("user", name) if self._masks.users and name.strip() else name
+
+    def server(self, name: str) -> str:
+        """Of a name, an address or a host list."""
+        if not self._masks.servers or name in _NAMES_NOBODY:
+            return name
+        members = hosts.named_in(name) or (name,)
+        if len(members) > _MOST_LISTED:
+            return f"[{len(members)} servers]"
+        return ",".join(
+            self._alias(
+                "address" if hosts.is_address(member) else "server", hosts.canonical(member)
+            )
+            for member in members
+        )
+
+    def cluster(self, name: str) -> str:
+        return self._alias("cluster", name) if self._masks.servers else name
+
+    def path(self, path: str) -> str:
+        """One alias for all its folders, and what is plain of its file's name."""
+        name = re.split(r"[/\\]", path)[-1]
+        folder, ending = path.removesuffix(name), extension(name)
+        if folder and not (ending or folder.endswith("/bin/")):
+            return self._alias("folder", path)
+        stem = self._plain_words(name.removesuffix(ending))
+        if CUT in stem:
+            stem = self._alias("file", name.removesuffix(ending))
+        return (f"{self._alias('folder', folder)}/" if folder else "") + stem + ending
+
+    def label(self, label: str) -> str:
+        """A name that somebody made up, such as a run's. Only its plain words are kept."""
+        kept = self._plain_words(label)
+        is_taken = self._shown.setdefault(kept.lower(), label.lower()) != label.lower()
+        if CUT in kept and (is_taken or not re.search(r"[^\W\d_]{3}", kept)):
+            return self._alias("name", label)
+        return kept
+
+    def _plain_words(self, label: str) -> str:
+        spans = [*positions.standing(label, is_log=False), *self._known_or_likely(label)]
+        parts, done = [], 0
+        for found in _apart(spans):
+            parts += [_plain(label[done : found.start]), self._replaced(label, found)]
+            done = found.end
+        return "".join([*parts, _plain(label[done:])])
+
+    def log_line(self, line: str) -> str:
+        spans = [*positions.paths(line, is_log=True), *positions.standing(line, is_log=True)]
+        known = _apart(self._known_or_likely(line))
+        # Of `ana-gpu7`, the known `ana` is not all that tells.
+        rest = list(line)
+        for _, start, end in known:
+            rest[start:end] = " " * (end - start)
+        spans += [Found("label", *match.span()) for match in self._labels.finditer(line)]
+        spans += [
+            found
+            for found in positions.unplaced(line)
+            if not is_plain_name("".join(rest[found.start : found.end]))
+        ]
+        return self._with(line, [*spans, *known])
+
+    def sentence(self, text: str) -> str:
+        """One of the product's own, in which names from logs may stand."""
+        spans = [*positions.paths(text, is_log=False), *positions.standing(text, is_log=False)]
+        return self._with(text, [*spans, *self._known(text)])
+
+    def prose(self, text: str) -> str:
+        """The author's words stay. A known name with a digit in it, such as `gpu003`, is none."""
+        known = self._known(text, bare_numbers=False)
+        return self._with(text, [k for k in known if re.search(r"\d", text[k.start : k.end])])
+
+    def _known_or_likely(self, text: str) -> Iterator[Found]:
+        yield from self._known(text)
+        yield from (Found("user", *match.span()) for match in self._likely_users.finditer(text))
+        yield from (Found("server", *match.span()) for match in self._likely_servers.finditer(text))
+
+    def _known(self, text: str, *, bare_numbers: bool = True) -> Iterator[Found]:
+        for match in re.finditer(positions.HOST_LIST, text):
+            if (members := hosts.named_in(match[0])) and self._shape.fullmatch(members[0]):
+                yield Found("server", *match.span())
+        for match in self._servers.finditer(text):
+            domain = match[2].removesuffix(extension(f"a{match[2]}"))
+            yield Found("server", match.start(), match.end(1) + len(domain))
+        for match in self._numbered.finditer(text) if bare_numbers else ():
+            for number in re.compile(r"\d+").finditer(text, *match.span(match.lastindex or 0)):
+                yield Found("server", *number.span())
+        yield from (Found("user", *match.span()) for match in self._users.finditer(text))
+        yield from (Found("cluster", *match.span()) for match in self._clusters.finditer(text))
+
+    def _with(self, text: str, spans: Iterable[Found]) -> str:
+        parts, done = [], 0
+        for found in _apart(spans):
+            parts += [text[done : found.start], self._replaced(text, found)]
+            done = found.end
+        return "".join([*parts, text[done:]])
+
+    def _replaced(self, text: str, found: Found) -> str:
+        name = text[found.start : found.end]
+        if found.kind == "path":
+            is_url = re.search(r"://[^\s/]*\Z", text[: found.start]) is not None
+            return "/" * is_url + self.path(name)
+        if found.kind == "name":
+            return UNKNOWN_NAME
+        if found.kind == "label":
+            return self.label(name)
+        if not self._is_masked(found):  # A server may be called `ana-desktop`.
+            return self._with(name, filter(self._is_masked, self._known_or_likely(name)))
+        return {"user": self.user, "cluster": self.cluster}.get(found.kind, self.server)(name)
+
+    def _is_masked(self, found: Found) -> bool:
+        return self._masks.users if found.kind == "user" else self._masks.servers
+
+    def _alias(self, kind: str, name: str) -> str:
+        numbers = self._numbers[kind]
+        return f"{kind}-{numbers.setdefault(name.strip().lower(), len(numbers) + 1)}"
+
+
+def _is_telling(shape: str) -> bool:
+    """Addresses and bare numbers have rules of their own, and `master` is only a word."""
+    return re.search("[^0-9.]", shape) is not None and not is_word(shape)
+
+
+def _apart(spans: Iterable[Found]) -> list[Found]:
+    """In the text's order. Of two that overlap, the one that was listed first stays."""
+    kept: list[Found] = []
+    for found in spans:
+        if all(found.end <= other.start or other.end <= found.start for other in kept):
+            kept.append(found)
+    return sorted(kept, key=lambda found: found.start)
+
+
+def _plain(label: str) -> str:
+    label = _NUMBERED_MACHINE.sub(CUT, label)
+    label = re.sub(r"[^\W_]+", lambda word: word[0] if is_plain(word[0]) else CUT, label)
+    return re.sub(rf"{CUT}(?:[\W_]*{CUT})*", CUT, label)

@@ -1,0 +1,124 @@
+"""What kind of text each field of a review holds, and so how it is masked."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from trainledger.reviews.excerpts import without_payloads
+from trainledger.reviews.masking.aliases import Aliases, Masks, whole
+from trainledger.reviews.masking.names import Names
+from trainledger.reviews.secrets import without_secrets, without_typed_secrets
+
+_KINDS = {
+    "ours": "id sha256 marks dash colour account category status confidence made time start end "
+    "drafted trust format due",
+    "user": "author owner",
+    "server": "server suspects",
+    "cluster": "cluster",
+    "path": "file",
+    "label": "run.name job_id",
+    "log_line": "evidence.text",
+    "title": ".title earlier.title",
+    "prose": ".text actions.text gain",
+    "correction": "corrections.text",
+}
+"""By `key` or `parent.key`. Any other field is a sentence, in which names may stand."""
+_KIND_OF = {key: kind for kind, keys in _KINDS.items() for key in keys.split()}
+_FIRST_TITLE = re.compile(r"\S+(?=, \d{4}-\d\d-\d\d[\d to-]*$)")
+_QUOTED = re.compile(r"(?<!\w)'[^'\n]+'(?!\w)")
+
+
+def masked(document: dict[str, Any], names: Names, masks: Masks) -> dict[str, Any]:
+    """The document without secrets, and with aliases for the names that `masks` asks for."""
+    texts = _Named(document, names, masks) if masks.users or masks.servers else _Unnamed()
+
+    @cache
+    def change(kind: str, text: str) -> str:
+        return str(getattr(texts, kind)(text))
+
+    def walk(value: Any, key: str, kind: str) -> Any:
+        if kind == "ours":
+            return value
+        if isinstance(value, dict):
+            return {name: walk(item, name, _kind(key, name)) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [walk(item, key, kind) for item in value]
+        return change(kind, value) if isinstance(value, str) and value else value
+
+    return dict(walk(document, "", "sentence"))
+
+
+def _kind(parent: str, key: str) -> str:
+    return _KIND_OF.get(f"{parent}.{key}") or _KIND_OF.get(key, "sentence")
+
+
+class _Unnamed:
+    """With no mask on, only secrets go."""
+
+    user = server = cluster = staticmethod(str)
+    path = label = sentence = staticmethod(without_secrets)
+    title = prose = correction = staticmethod(without_typed_secrets)
+    log_line = staticmethod(without_payloads)
+
+
+class _Named:
+    def __init__(self, document: dict[str, Any], names: Names, masks: Masks) -> None:
+        incidents = document.get("incidents", ())
+        lines = [line for incident in incidents for line in incident.get("evidence", ())]
+        names |= Names.in_lines(line["text"] for line in lines)
+        names = names.within(document)
+        self._aliases = aliases = Aliases(names, masks)
+        self.user, self.server, self.cluster = aliases.user, aliases.server, aliases.cluster
+        run = document.get("run", {}).get("name", "")
+        runs = names.labels | {run.lower()} - {""}
+        causes = {one["cause"].lower() for one in incidents if one["confidence"] != "corrected"}
+        jobs = {one["job_id"].lower() for one in incidents if one["job_id"]}
+        files = {one["file"].lower() for one in (*document.get("inputs", ()), *lines)}
+        # What sentences repeat from the logs is masked there as it is on its own.
+        self._repeated: dict[str, Callable[[str], str]] = {
+            **dict.fromkeys(names.causes | causes, self.log_line),
+            **dict.fromkeys(runs | jobs, self.label),
+            **dict.fromkeys(files, self.path),
+        }
+        self._run_name, self._repeat = whole(runs), whole(self._repeated)
+
+    def path(self, text: str) -> str:
+        return self._aliases.path(without_secrets(text))
+
+    def label(self, text: str) -> str:
+        return self._aliases.label(without_secrets(text))
+
+    def log_line(self, text: str) -> str:
+        return self._aliases.log_line(without_payloads(text))
+
+    def prose(self, text: str) -> str:
+        return self._aliases.prose(without_typed_secrets(text))
+
+    def title(self, text: str) -> str:
+        """The author's, but for a run's name, with which a title starts out."""
+        if first := _FIRST_TITLE.match(text):  # Its run may have another name by now.
+            return self.label(first[0]) + self.prose(text[first.end() :])
+        return _spliced(text, self._run_name, self.label, self.prose)
+
+    def correction(self, text: str) -> str:
+        return self.prose(text) if text.startswith("Note: ") else self.sentence(text)
+
+    def sentence(self, text: str) -> str:
+        def repeated(part: str) -> str:
+            return self._repeated.get(part.lower(), self.label)(part)
+
+        def own(part: str) -> str:
+            return _spliced(without_secrets(part), _QUOTED, self.log_line, self._aliases.sentence)
+
+        return _spliced(text, self._repeat, repeated, own)
+
+
+def _spliced(
+    text: str, pattern: re.Pattern[str], inside: Callable[[str], str], outside: Callable[[str], str]
+) -> str:
+    parts, done = [], 0
+    for match in pattern.finditer(text):
+        parts += [outside(text[done : match.start()]), inside(match[0])]
+        done = match.end()
+    return "".join([*parts, outside(text[done:])])

@@ -1,0 +1,108 @@
+"""The names that a workspace's records and a review's files are known to hold."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from trainledger import hosts
+from trainledger.books import Analysis
+from trainledger.reviews.masking import positions
+from trainledger.reviews.masking.vocabulary import is_plain_name
+
+_ZEROED = str.maketrans("123456789", "0" * 9)
+
+
+@dataclass(frozen=True)
+class Names:
+    """In lower case. A server's digits are zeroed, so that `gpu003` also stands for `gpu017`."""
+
+    users: frozenset[str] = frozenset()
+    servers: frozenset[str] = frozenset()
+    likely_users: frozenset[str] = frozenset()
+    """Told by their place in a line. One may be a mere word, so they count only in logs' text."""
+    likely_servers: frozenset[str] = frozenset()
+    clusters: frozenset[str] = frozenset()
+    labels: frozenset[str] = frozenset()
+    """Runs' and jobs' names, which sentences repeat."""
+    causes: frozenset[str] = frozenset()
+    """Faults' causes, which may be an operator's words."""
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> "Names":
+        """From the records."""
+        servers = {*analysis.faults["node"].unique(), *analysis.servers["node"].unique()}
+        servers.update(source.options.host for source in analysis.sources)
+        servers.update(hosts.distinct(analysis.jobs["node_list"]))
+        users = set(analysis.jobs["user"].unique())
+        labels = {run.name for run in analysis.runs}
+        for run in analysis.runs:
+            users.update(correction.author for correction in run.corrections)
+            for attempt in run.attempts:
+                servers.update(attempt.nodes, attempt.hosts.values())
+                labels.update(filter(None, (attempt.job_id, attempt.lane)))
+            for incident in run.incidents:
+                servers.update((incident.node, *incident.suspects))
+                users.update(correction.author for correction in incident.corrections)
+                servers.update(correction.node for correction in incident.corrections)
+        clusters = {*analysis.jobs["cluster"].unique(), *analysis.faults["cluster"].unique()}
+        return cls(
+            users=_lower(users),
+            servers=_shapes(servers),
+            clusters=_lower(clusters | {run.cluster for run in analysis.runs}),
+            labels=_lower(label for label in labels if not label.isdigit()),
+            causes=_lower(analysis.faults["cause"].unique()),
+        )
+
+    @classmethod
+    def in_lines(cls, lines: Iterable[str]) -> "Names":
+        """Those that stand in a name's place, so that they are also known where they do not."""
+        servers, logins = set[str](), set[str]()
+        for line in lines:
+            logins |= positions.home_folders(line)
+            for kind, start, end in positions.standing(line, is_log=True):
+                if kind == "server":
+                    servers.update(hosts.named_in(line[start:end]))
+                elif kind == "user":
+                    logins.add(line[start:end])
+        servers = {name for name in servers if positions.could_be_name(hosts.canonical(name))}
+        shapes = _shapes(servers)
+        numbered = frozenset(shape for shape in shapes if "0" in shape)
+        return cls(
+            servers=numbered,
+            likely_users=_lower(n for n in logins if len(n) > 2 and not is_plain_name(n)),
+            likely_servers=_lower(n for n in shapes - numbered if len(n) > 2),
+        )
+
+    def __or__(self, other: "Names") -> "Names":
+        return Names(**{kind: own | vars(other)[kind] for kind, own in vars(self).items()})
+
+    def within(self, document: Any) -> "Names":
+        """Those that `document` mentions."""
+        text = "\n".join(set(strings(document))).lower()
+        listed = [hosts.named_in(found)[:1] for found in re.findall(positions.HOST_LIST, text)]
+        text += "\n".join(["", *(name for first in listed for name in first)])
+        zeroed = text.translate(_ZEROED)
+        kept = {kind: frozenset(n for n in own if n in text) for kind, own in vars(self).items()}
+        kept["servers"] = frozenset(n for n in self.servers if n.translate(_ZEROED) in zeroed)
+        return Names(**kept)
+
+
+def _lower(names: Iterable[str | None]) -> frozenset[str]:
+    return frozenset(name.strip().lower() for name in names if name and name.strip())
+
+
+def _shapes(servers: Iterable[str | None]) -> frozenset[str]:
+    names = map(hosts.canonical, _lower(servers))
+    return _lower(name.translate(_ZEROED) if re.search("[a-z]", name) else name for name in names)
+
+
+def strings(value: Any) -> Iterator[str]:
+    """Every string in a document, but for a drawing's paths."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from strings([item for key, item in value.items() if key != "marks"])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from strings(item)
