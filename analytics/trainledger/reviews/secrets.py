@@ -43,7 +43,7 @@ _BY_SHAPE = re.compile(
         (
             r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
             r"\b(?:hf_|api_org_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|nvapi-|wandb_v1_|AIza"
-            r"|dckr_pat_|pypi-|npm_|ya29\.)(?![a-z_]+\b)[\w.-]{16,}",
+            r"|dckr_pat_|pypi-|npm_|ya29\.)(?![a-z]+(?:_[a-z]+)+\b)[\w.-]{16,}",
             r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
             r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
             r"(?<=://)(?:[^\s/:@]*:\S+|[^\s/@]+)(?=@)",
