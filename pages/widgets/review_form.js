@@ -123,11 +123,11 @@ class Form {
   clash(key) {
     const { sheet } = this;
     const what =
-      { title: "the title", text: "the same lines of the notes" }[key] ??
-      `“${LABELS[key.split("/")[2]]}” of the same action`;
+      { title: "The title", text: "The same part of the notes" }[key] ??
+      `“${LABELS[key.split("/")[2]]}” of an action`;
     const both = () => sheet.settle(key, joined(sheet.clashes[key], sheet.mine[key]));
     return notice(
-      `${sheet.editor} changed ${what} while you were typing. This is theirs. Yours is in the ` +
+      `${what} was changed by somebody else, or in another tab. This is theirs. Yours is in the ` +
         "form, where you can go on editing it.",
       sheet.clashes[key] || "(empty)",
       button("Save mine over theirs", () => sheet.settle(key, sheet.mine[key])),
@@ -171,12 +171,14 @@ function joined(theirs, mine) {
 
 function standing(sheet) {
   if (sheet.deleted) {
+    if (!sheet.unsaved.length) return ["tl-failed", "This review was deleted."];
     const words = "Not saved: this review was deleted. This browser keeps your text.";
     return ["tl-failed", `${words} Reload the page to add it to another review.`];
   }
   if (!sheet.unsaved.length) return ["tl-saved", `Saved by ${sheet.editor}, ${sheet.edited}.`];
   if (sheet.trouble) {
-    return ["tl-failed", `Not saved yet. ${sheet.trouble} This browser keeps your text and retries.`];
+    const words = "This browser keeps your text, and tries again.";
+    return ["tl-failed", `Not saved yet. ${sheet.trouble} ${words}`];
   }
   if (Object.keys(sheet.clashes).length) return ["tl-failed", "Not saved until you choose."];
   return ["", "Saving…"];
@@ -239,13 +241,14 @@ export default function ({ data, parentElement, setTriggerValue }) {
     host.replaceChildren(host.form.root);
   }
   const flush = () => sheet?.unsaved.length && sheet.sync();
-  const [timer, { signal }] = [setInterval(tick, TICK_MS), (host.listening = new AbortController())];
-  addEventListener("tl-draft", draw, { signal });
-  addEventListener("pagehide", flush, { signal });
+  const timer = setInterval(tick, TICK_MS);
+  const listening = new AbortController();
+  addEventListener("tl-draft", draw, { signal: listening.signal });
+  addEventListener("pagehide", flush, { signal: listening.signal });
   draw();
   host.stop = () => {
     clearInterval(timer);
-    host.listening.abort();
+    listening.abort();
   };
   return () => host.stop();
 }

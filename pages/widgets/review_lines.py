@@ -35,8 +35,8 @@ def show(draft: Draft, review: Document) -> None:
 def _line(review_id: str, made: Redaction, shown: Line | None) -> None:
     line, key = made.of, f"_line-{digest(review_id, made.of)}"
 
-    def change(name: str) -> None:
-        _redact(review_id, line, **{name: st.session_state[f"{key}-{name}"]})
+    def change(name: str, widget: str) -> None:
+        _redact(review_id, line, **{name: st.session_state[widget]})
 
     with st.container(horizontal=True, vertical_alignment="center"):
         state = ", struck" if made.struck else ", edited" * (made.edited is not None)
@@ -48,19 +48,20 @@ def _line(review_id: str, made: Redaction, shown: Line | None) -> None:
             )
         editing = st.toggle("Edit", key=f"{key}-editing", disabled=made.struck)
         st.session_state[f"{key}-struck"] = made.struck
-        st.checkbox("Strike", key=f"{key}-struck", on_change=change, args=("struck",))
+        st.checkbox("Strike", key=f"{key}-struck", on_change=change, args=("struck", f"{key}-struck"))
     with st.container(gap="xsmall"):
         if shown is None:
             st.caption(f"~~{plain(line.text)}~~")
             return
         st.code(shown.text, language=None, wrap_lines=True)
         if editing:
-            st.session_state[f"{key}-edited"] = made.edited or line.text
+            field = f"{key}-{digest(made.edited)}"
             st.text_area(
                 "The line before masking. Readers are told that it was edited.",
-                key=f"{key}-edited",
+                made.edited or line.text,
+                key=field,
                 on_change=change,
-                args=("edited",),
+                args=("edited", field),
                 height="content",
             )
 

@@ -257,7 +257,7 @@ def pin_period(pin: Document, review: Document) -> str:
         return f"Its period was not recorded. It is from the workspace as of {pin['made']}."
     if pin["period"] is None:
         return "From its inputs alone, not from the logs of any period."
-    differs = review["start"] and not pin["period"].endswith(review["period"])
+    differs = review["start"] and review["period"].partition(" (")[0] not in pin["period"]
     return f"From {pin['period']}." + " That is not this review’s period." * bool(differs)
 
 
