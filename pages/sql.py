@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from pages.widgets import context
 from pages.widgets.tables import table
@@ -17,6 +18,7 @@ from trainledger.workspace import Workspace, database, sql, tables
 _SHOWN_ROWS = 1000
 _SHOWN_BYTES = 1 << 20
 _SHOWN_CHARACTERS = 2000
+_STOPPED = "The query was stopped. Press Run to start it again."
 
 
 def _use_example() -> None:
@@ -24,17 +26,26 @@ def _use_example() -> None:
         st.session_state["q"] = sql.EXAMPLES[chosen]
 
 
-def _result(text: str, again: bool) -> tuple[str, sql.Result | str]:
+def _heed_stop() -> None:
+    """Streamlit ends a script, for Stop or for a click, when it next reads the session's state."""
+    st.session_state.get("_sql")
+
+
+def _result(text: str, again: bool, stop: DeltaGenerator) -> tuple[str, sql.Result | str]:
     """The result or the error, with the version it is of. A new import does not rerun a query."""
     kept = st.session_state.get("_sql")
     if again or kept is None or kept[0] != text:
         version = context.version()
+        # This stays if Streamlit ends the script, so that the next click does not run it again.
+        st.session_state["_sql"] = (text, version, _STOPPED)
+        stop.button("Stop", icon=":material/stop:", key="_stop")
         with st.spinner("Running the query…", show_time=True):
             try:
-                kept = (text, version, sql.query(context.workspace(), text))
+                kept = (text, version, sql.query(context.workspace(), text, waiting=_heed_stop))
             except InputError as error:
                 kept = (text, version, error.for_page())
             st.session_state["_sql"] = kept
+        stop.empty()
     return kept[1], kept[2]
 
 
@@ -125,12 +136,19 @@ text = st.text_area(
     "Query", sql.first_example(analysis), height="content", key="q", bind="query-params"
 )
 st.html("<style>.st-key-q textarea { font-family: 'Source Code Pro', monospace }</style>")
-version, outcome = _result(text, st.button("Run", type="primary", icon=":material/play_arrow:"))
-if isinstance(outcome, str):
-    st.error("The query did not finish.", icon=":material/error:")
-    st.code(outcome, language=None, wrap_lines=True)
-else:
-    _show(outcome)
-if version != context.version():
-    st.caption("The workspace has changed since this ran. Run it again for the latest figures.")
-_show_tables(context.workspace())
+with st.container(horizontal=True):
+    again = st.button("Run", type="primary", icon=":material/play_arrow:")
+    stop = st.empty()
+above = st.container()
+_show_tables(context.workspace())  # First, so that they can be read while the query runs.
+with above:
+    version, outcome = _result(text, again, stop)
+    if outcome == _STOPPED:
+        st.info(_STOPPED, icon=":material/stop_circle:")
+    elif isinstance(outcome, str):
+        st.error("The query did not finish.", icon=":material/error:")
+        st.code(outcome, language=None, wrap_lines=True)
+    else:
+        _show(outcome)
+    if version != context.version():
+        st.caption("The workspace has changed since this ran. Run it again for the latest figures.")

@@ -5,6 +5,7 @@ import pytest
 
 from trainledger.errors import InputError
 from trainledger.synthetic import write_slurm
+from trainledger.views.tables import to_csv
 from trainledger.workspace import Workspace, database, sql, tables
 
 
@@ -69,6 +70,26 @@ def test_a_long_result_is_cut_and_any_type_is_shown(workspace):
     result = sql.query(workspace, text)
     assert (result.truncated, result.frame.height) == (True, sql.ROWS)
     assert result.frame.row(0)[:4] == (0, 2, "1 day", "{'k': [1]}")
+
+
+def test_the_csv_holds_each_value_exactly(workspace):
+    cells = {
+        "sum(range)": "10",
+        "sum(9007199254740993)": "45035996273704965",
+        "sum(9223372036854775807)": "46116860184273879035",
+        "-sum(range)": "-10",
+        "12345678901234567.89": "12345678901234567.89",
+        "DATE '2026-03-02'": "2026-03-02",
+        "TIMESTAMP '2026-03-02 08:00:00.25'": "2026-03-02T08:00:00.250000",
+        "'infinity'::TIMESTAMP": "infinity",
+        "'infinity'::DATE": "infinity",
+        "TIMESTAMP '290000-01-01'": "290000-01-01 00:00:00",
+        "DATE '0044-03-15 (BC)'": "0044-03-15 (BC)",
+        '1 AS "=x"': "1",
+        '2 AS "\'=x"': "2",
+    }
+    frame = sql.query(workspace, f"SELECT {', '.join(cells)} FROM range(5)").frame
+    assert to_csv(frame).decode().splitlines()[1].split(",") == list(cells.values())
 
 
 def test_a_wrong_table_is_answered_with_the_right_ones(filled):

@@ -12,4 +12,5 @@ def to_csv(frame: pl.DataFrame) -> bytes:
     text = (cs.string(include_categorical=True) | cs.enum()).cast(pl.String)
     headings = pl.Series(flat.columns, dtype=pl.String).str.replace(_FORMULA, "'$1")
     safe = flat.with_columns(text.str.replace(_FORMULA, "'$1"))
-    return safe.rename(dict(zip(flat.columns, headings, strict=True))).write_csv().encode()
+    header = pl.DataFrame([headings.to_list()], orient="row").write_csv(include_header=False)
+    return (header + safe.write_csv(include_header=False)).encode()

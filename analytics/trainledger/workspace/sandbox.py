@@ -11,13 +11,13 @@ import os
 import resource
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 REFUSED, OUT_OF_MEMORY = 3, 4
-_PLAIN = {"boolean", "date", "timestamp", "varchar", "float", "double"} | {
+_PLAIN = {"boolean", "varchar", "float", "double", "decimal"} | {
     f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
 }
-_WIDE = {"decimal", "hugeint", "uhugeint"}
 
 
 class _WithoutPandas:
@@ -69,14 +69,25 @@ def _connect(request: dict[str, Any]) -> Any:
 
 
 def _portable(relation: Any) -> Any:
-    """Every column under a name of its own, in a type that tables and CSV can show."""
+    """Every column under a name of its own, as text unless all of its type can be shown."""
     names: dict[str, str] = {}
     for place, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
         while name.lower() in names:
             name += f"_{place}"
-        cast = "" if kind.id in _PLAIN else "::DOUBLE" if kind.id in _WIDE else "::VARCHAR"
+        cast = "" if kind.id in _PLAIN else "::VARCHAR"
         names[name.lower()] = f'#{place}{cast} AS "{name.replace(chr(34), chr(34) * 2)}"'
     return relation.project(", ".join(names.values()))
+
+
+def _typed(column: Any, kind: str) -> Any:
+    """Sums and times in their own type again, unless one is beyond it, as infinity is."""
+    import pyarrow as pa
+
+    types = {"hugeint": pa.int64(), "date": pa.date32(), "timestamp": pa.timestamp("us")}
+    if wanted := types.get(kind.removeprefix("u")):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(wanted)
+    return column
 
 
 def _answer(request: dict[str, Any], output: Any) -> None:
@@ -85,16 +96,20 @@ def _answer(request: dict[str, Any], output: Any) -> None:
     relation = _connect(request).sql(request["sql"])
     if relation is None:
         raise ValueError("That statement gives no rows, and changes nothing. Write a SELECT.")
-    batches = _portable(relation).limit(request["rows"] + 1).to_arrow_reader(1024)
-    sent = 0
-    with pa.ipc.new_stream(output, batches.schema) as stream:
-        for batch in batches:
-            if (sent := sent + batch.nbytes) > request["result_bytes"]:
-                raise ValueError(
-                    f"The result is larger than the limit of {request['result_bytes'] >> 20} MB. "
-                    "Ask for fewer rows or columns."
-                )
-            stream.write_batch(batch)
+    reader = _portable(relation).limit(request["rows"] + 1).to_arrow_reader(1024)
+    batches, size = [], 0
+    for batch in reader:
+        if (size := size + batch.nbytes) > request["result_bytes"]:
+            raise ValueError(
+                f"The result is larger than the limit of {request['result_bytes'] >> 20} MB. "
+                "Ask for fewer rows or columns."
+            )
+        batches.append(batch)
+    found = pa.Table.from_batches(batches, reader.schema).columns
+    columns = [_typed(column, kind.id) for column, kind in zip(found, relation.types, strict=True)]
+    table = pa.table(columns, names=reader.schema.names)
+    with pa.ipc.new_stream(output, table.schema) as stream:
+        stream.write_table(table)
 
 
 def main() -> None:

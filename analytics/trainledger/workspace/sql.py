@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,7 @@ MEMORY_BYTES = 1 << 30
 ROWS = 100_000
 RESULT_BYTES = 64 << 20
 
+_POLL_S = 0.1
 _AT_ONCE = threading.BoundedSemaphore(2)
 _ABOUT_TABLES = ("show", "information_schema", "duckdb_", "pragma", "sqlite_")
 _PASSED_ON = ("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "HOME")
@@ -81,25 +84,39 @@ def first_example(analysis: Analysis) -> str:
     return EXAMPLES["Jobs by how they ended" if analysis.jobs.height else "Servers by faults"]
 
 
-def query(workspace: Workspace, text: str, *, seconds: float = SECONDS) -> Result:
-    """Runs DuckDB SQL. Raises `InputError` for a mistake in it, or when it passes a limit."""
+def query(
+    workspace: Workspace,
+    text: str,
+    *,
+    seconds: float = SECONDS,
+    waiting: Callable[[], object] = lambda: None,
+) -> Result:
+    """Runs DuckDB SQL. Raises `InputError` for a mistake in it, or when it passes a limit.
+
+    `waiting` is called many times a second meanwhile, and ends the query by raising.
+    """
     if not text.strip():
         raise InputError("The query is empty. Try: SELECT * FROM runs")
     lowered = text.lower()
     every = any(word in lowered for word in _ABOUT_TABLES)
     names = [name for name in tables.catalogue() if every or name in lowered]
-    if not _AT_ONCE.acquire(timeout=seconds):
-        raise InputError("The server is busy with other queries. Try again in a minute.")
+    deadline = time.monotonic() + seconds
+    while not _AT_ONCE.acquire(timeout=_POLL_S):
+        waiting()
+        if time.monotonic() > deadline:
+            raise InputError("The server is busy with other queries. Try again in a minute.")
     try:
         began = time.monotonic()
         with database.parquet_files(workspace, names) as files:
-            frame = _run(text, files, seconds)
+            frame = _run(text, files, seconds, waiting)
     finally:
         _AT_ONCE.release()
     return Result(frame.head(ROWS), frame.height > ROWS, time.monotonic() - began)
 
 
-def _run(text: str, files: dict[str, Path], seconds: float) -> pl.DataFrame:
+def _run(
+    text: str, files: dict[str, Path], seconds: float, waiting: Callable[[], object]
+) -> pl.DataFrame:
     request = {
         "sql": text,
         "tables": {name: str(path) for name, path in files.items()},
@@ -108,16 +125,8 @@ def _run(text: str, files: dict[str, Path], seconds: float) -> pl.DataFrame:
         "rows": ROWS,
         "result_bytes": RESULT_BYTES,
     }
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-B", sandbox.__file__],
-            input=json.dumps(request).encode(),
-            capture_output=True,
-            timeout=seconds,
-            env=environment | {"TZ": "UTC", "OPENBLAS_NUM_THREADS": "1"},
-            check=False,
-        )
+        done = _in_sandbox(json.dumps(request).encode(), seconds, waiting)
     except subprocess.TimeoutExpired:
         raise InputError(
             f"The query was stopped after {seconds:g} s. Narrow it, or run it on the file that "
@@ -132,6 +141,31 @@ def _run(text: str, files: dict[str, Path], seconds: float) -> pl.DataFrame:
             "it on the file that `trainledger export` writes."
         )
     return pl.read_ipc_stream(done.stdout)
+
+
+def _in_sandbox(
+    request: bytes, seconds: float, waiting: Callable[[], object]
+) -> subprocess.CompletedProcess[bytes]:
+    """The process does not outlive this call, however it ends."""
+    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    with (
+        subprocess.Popen(
+            [sys.executable, "-P", "-B", sandbox.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment | {"TZ": "UTC", "OPENBLAS_NUM_THREADS": "1"},
+        ) as child,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        try:
+            answer = thread.submit(child.communicate, request, seconds)
+            while wait([answer], _POLL_S).not_done:
+                waiting()
+            output, errors = answer.result()
+        finally:
+            child.kill()
+    return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
 
 
 def _explained(message: str) -> str:

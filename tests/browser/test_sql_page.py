@@ -1,0 +1,62 @@
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from tests.driving import menu_link, settle, visit
+from tests.workspace.sample_logs import write_run
+from trainledger.workspace import Workspace, sandbox, sql
+
+ENDLESS = "SELECT sum(hash(range)) FROM range(1e15::BIGINT)"
+
+
+@pytest.fixture
+def console(page, url, tmp_path):
+    write_run(tmp_path / "logs")
+    Workspace(tmp_path / "workspace").import_paths([tmp_path / "logs"])
+
+    def run(text):
+        page.get_by_role("textbox", name="Query").fill(text)
+        page.get_by_role("button", name="Run").click()
+
+    visit(page, f"{url}/sql?q={quote('SELECT 1')}")
+    return run
+
+
+def queries():
+    found = psutil.Process().children(recursive=True)
+    return [
+        child for child in found if sandbox.__file__ in child.as_dict(["cmdline"], [])["cmdline"]
+    ]
+
+
+@pytest.mark.parametrize("where", ["stMain", "stStatusWidget", "stSidebar"])
+def test_stop_or_leaving_the_page_ends_the_query(page, console, where):
+    console(ENDLESS)
+    while not (running := queries()) or running[0].cpu_times().user < 2:
+        time.sleep(0.1)
+    leave = where == "stSidebar"
+    stop = page.get_by_test_id(where).get_by_role("button", name="Stop")
+    (menu_link(page, "runs") if leave else stop).click()
+    assert not psutil.wait_procs(running, timeout=sql.SECONDS / 3)[1]
+    if not leave:
+        page.get_by_role("radio", name="attempts").click()
+        expect(page.get_by_text("The query was stopped")).to_be_visible()
+        settle(page)
+        assert not queries()
+
+
+def test_downloads_hold_exact_sums_and_infinite_times(page, console):
+    for text, rows, expected in (
+        ("SELECT 'infinity'::timestamp AS t FROM jobs", "2 rows", "t\ninfinity\ninfinity\n"),
+        ("SELECT sum(attempts) AS n FROM runs", "1 row", "n\n2\n"),
+    ):
+        console(text)
+        expect(page.get_by_text(f"{rows} in ")).to_be_visible()
+        settle(page)
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download CSV").click()
+        assert Path(download.value.path()).read_text() == expected
