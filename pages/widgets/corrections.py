@@ -11,7 +11,7 @@ from trainledger import hosts
 from trainledger.books import Incident, Offer, Run
 from trainledger.errors import InputError
 from trainledger.ledger.binding import anchoring
-from trainledger.ledger.corrections import anchored, pause_span
+from trainledger.ledger.corrections import anchored, is_paused, pause_span
 from trainledger.records import CATEGORIES
 from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import counted, duration, when
@@ -118,8 +118,13 @@ def _note_form(run: Run, incident: Incident) -> None:
 
 
 def _pause_form(run: Run, incident: Incident) -> None:
-    if (gap := pause_span(run.attempts, incident.attempt)) is None:
-        st.write("The logs show no gap between this attempt and a next one.")
+    gap = pause_span(run.attempts, incident.attempt)
+    if gap is None or is_paused(run, incident.attempt):
+        st.write(
+            "The whole gap is a planned pause already. To change that, undo it first."
+            if gap
+            else "The logs show no gap between this attempt and a next one."
+        )
         st.form_submit_button("Save the pause", disabled=True)
         return
     start, end = gap

@@ -1,13 +1,12 @@
 """Shows which column of a table was taken for what, and lets the user correct and save that."""
 
-import shlex
 from dataclasses import replace
 
 import streamlit as st
 
+from pages.widgets.profile_saving import apply_or_save
 from pages.widgets.text import badge, plain
 from trainledger.errors import InputError
-from trainledger.readers import profiles
 from trainledger.readers.base import Input
 from trainledger.readers.tabular import Table
 from trainledger.readers.tabular.loading import peek_all
@@ -44,17 +43,7 @@ def table_mapping(file: Input, key: str) -> str | None:
     start = current if current and current.holds == holds else guess_as(first_rows, holds)
     mapping = _choose(first_rows, start, f"_map_{key}_{holds}")
     usable = _preview(first_rows, mapping, file)
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        apply = st.button("Read again with these columns", type="primary", disabled=not usable)
-        name = st.text_input("Name for a profile", key=f"_profile_{key}", width=240).strip()
-        save = st.button("Save the profile", disabled=not usable)
-    if save and not name:
-        st.warning("Type a name for the profile first.")
-    elif save:
-        profiles.save(name, mapping.to_toml())
-        st.success("Saved. The command line reads such tables the same way with:")
-        st.code(f"trainledger import --profile {shlex.quote(name)} FILE", language="bash")
-    return mapping.to_toml() if apply else None
+    return apply_or_save(mapping.to_toml() if usable else None, "columns", key)
 
 
 def _choose(first_rows: Table, start: ColumnMapping, key: str) -> ColumnMapping:

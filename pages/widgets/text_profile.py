@@ -1,12 +1,10 @@
 """Shows the patterns guessed for a text log beside its lines, to be corrected and saved."""
 
-import shlex
-
 import streamlit as st
 
+from pages.widgets.profile_saving import apply_or_save
 from pages.widgets.text import badge, plain
 from trainledger.errors import InputError
-from trainledger.readers import profiles
 from trainledger.readers.base import Input
 from trainledger.readers.lines import Lines
 from trainledger.readers.text import patterns, preview
@@ -39,13 +37,7 @@ def edit(file: Input, key: str) -> str | None:
     }
     with shown:
         usable = _preview(lines, given, file)
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        apply = st.button("Read again with these patterns", type="primary", disabled=not usable)
-        name = st.text_input("Name for a profile", key=f"_profile_{key}", width=240).strip()
-        save = st.button("Save the profile", disabled=not usable)
-    if save:
-        _save(name, patterns.to_toml(given))
-    return patterns.to_toml(given) if apply else None
+    return apply_or_save(patterns.to_toml(given) if usable else None, "patterns", key)
 
 
 def _starting_point(file: Input, key: str) -> tuple[Lines, Patterns]:
@@ -94,13 +86,3 @@ def _preview(lines: Lines, given: Patterns, file: Input) -> bool:
                 return True
     st.code("\n".join(preview.some_lines(lines)), language=None, height=240)
     return False
-
-
-def _save(name: str, profile: str) -> None:
-    try:
-        profiles.save(name, profile)
-    except InputError as error:
-        st.error(plain(error if name else "Type a name for the profile first."))
-        return
-    st.success("Saved. The command line reads such logs the same way with:")
-    st.code(f"trainledger import --profile {shlex.quote(name)} FILE", language="bash")

@@ -46,6 +46,9 @@ def test_an_incident_from_its_evidence_to_its_corrections(page, url, tmp_path):
     click("Save the pause")
     shown("was a planned pause")
     assert workspace.analysis().runs[0].paused_s == 3600
+    click("Mark a planned pause")
+    expect(page.get_by_role("button", name="Save the pause")).to_be_disabled()
+    page.keyboard.press("Escape")
 
     page.get_by_role("tab", name="Corrections").click()
     shown("2 corrections in force")

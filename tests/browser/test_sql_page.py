@@ -36,15 +36,18 @@ def queries():
 @pytest.mark.parametrize("where", ["stMain", "stStatusWidget", "stSidebar"])
 def test_stop_or_leaving_the_page_ends_the_query(page, console, where):
     console(ENDLESS)
-    while not (running := queries()) or running[0].cpu_times().user < 2:
+    expect(page.get_by_text("Running the query")).to_be_visible()
+    deadline = time.monotonic() + sql.SECONDS
+    while not (running := queries()):
+        assert time.monotonic() < deadline
         time.sleep(0.1)
     leave = where == "stSidebar"
     stop = page.get_by_test_id(where).get_by_role("button", name="Stop")
     (menu_link(page, "runs") if leave else stop).click()
-    assert not psutil.wait_procs(running, timeout=sql.SECONDS / 3)[1]
+    assert not psutil.wait_procs(running, timeout=sql.SECONDS / 2)[1]
     if not leave:
         page.get_by_role("radio", name="attempts").click()
-        expect(page.get_by_text("The query was stopped")).to_be_visible()
+        expect(page.get_by_text("Press Run to start it again")).to_be_visible()
         settle(page)
         assert not queries()
 

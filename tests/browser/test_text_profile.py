@@ -22,8 +22,12 @@ def test_correct_a_guess_and_save_it(page, url, tmp_path):
     saved.fill(r"stashed #(\d+)")
     saved.press("Enter")
     expect(page.get_by_text("30 step lines, 1 save finished.")).to_be_visible()
+    profiles.save("own", earlier := "[text]\nstep = 'tick (\\d+)'\n", overwrite=True)
     page.get_by_label("Name for a profile").fill("own")
     page.get_by_role("button", name="Save the profile").click()
+    expect(page.get_by_text("Another profile is saved as")).to_be_visible()
+    assert profiles.load("own") == earlier
+    page.get_by_role("button", name="Replace the saved profile").click()
     expect(page.get_by_text("--profile own")).to_be_visible()
     assert r"saved = 'stashed #(\d+)'" in profiles.load("own")
     page.get_by_role("button", name="Read again with these patterns").click()

@@ -6,6 +6,7 @@ from datetime import date
 import pytest
 
 from tests.workspace.sample_logs import write_run
+from trainledger.errors import InputError
 from trainledger.ledger.binding import anchoring
 from trainledger.records import ReadOptions
 from trainledger.synthetic import AttemptScript
@@ -229,3 +230,44 @@ def test_an_offer_is_accepted_in_one_click(opened, workspace, tmp_path):
     next(one for one in page.button if one.label == "Merge the runs").click().run()
     assert not page.exception
     assert [len(run.attempts) for run in workspace.analysis().runs] == [2]
+
+
+@pytest.mark.parametrize("cause", ["time_limit", "xid_79"])
+def test_a_new_category_changes_nothing_else_that_the_form_shows(workspace, tmp_path, cause):
+    first = AttemptScript(steps=70, cause=cause, culprit="gpu003" if cause == "xid_79" else None)
+    write_run(tmp_path / "logs", first, AttemptScript(steps=50))
+    workspace.import_paths([tmp_path / "logs"])
+    (before,) = workspace.analysis().run().incidents
+    assert before.planned == (cause == "time_limit")
+    correct(workspace, "cause", 0, category="storage")
+    (after,) = workspace.analysis().run().incidents
+    assert (after.category, after.cause, after.planned) == ("storage", before.cause, before.planned)
+    assert (after.node, after.suspects) == (None, () if before.planned else ("gpu003",))
+    assert after.action == (before.action if before.planned else "repair")
+
+
+def test_time_that_is_a_pause_already_is_not_paused_again(workspace, hourly):
+    workspace.import_paths([hourly])
+    end = workspace.analysis().run().attempts[0].end
+    correct(workspace, "pause", 0, start=end, end=end + 300)
+    correct(workspace, "pause", 0, start=end + 200, end=end + 500)
+    with pytest.raises(InputError, match="already"):
+        correct(workspace, "pause", 0, start=end + 100, end=end + 400)
+    whole = correct(workspace, "pause", 0)
+    with pytest.raises(InputError, match="already"):
+        correct(workspace, "pause", 0)
+    workspace.undo(whole.id)
+    assert workspace.analysis().run().paused_s == 500
+    correct(workspace, "pause", 0)
+    assert workspace.analysis().run().paused_s == 950
+
+
+@pytest.mark.parametrize("kind", ["pause", "split"])
+def test_two_people_who_save_the_same_at_once_store_it_once(workspace, hourly, kind):
+    workspace.import_paths([hourly])
+    fields = anchoring(workspace.analysis().run(), 1)
+    ada, grace = (annotations.draft_correction(kind=kind, author=name, **fields) for name in "AG")
+    annotations.add(workspace.layout, ada)
+    with pytest.raises(InputError, match="already"):
+        annotations.add(workspace.layout, grace)
+    assert workspace.corrections() == (ada,)

@@ -33,15 +33,15 @@ def corrected(runs: Sequence[Run], corrections: Iterable[Correction]) -> list[Ru
 
 
 def _overruled(incident: Incident, correction: Correction) -> Incident:
+    """Of category, cause, server and whether it was planned, only what is given changes."""
     category = correction.category or incident.category
     moved = category != incident.category
     node = incident.node if correction.node is None else hosts.canonical(correction.node) or None
     suspects = () if moved or correction.node is not None else incident.suspects
-    if category not in SERVER_CATEGORIES:
-        named = node and correction.node is not None
-        node, suspects = None, (node,) if node and named else suspects
-    planned = incident.planned and not (moved and category not in ("scheduler", "user"))
-    cause = correction.cause or (f"Corrected to {category}" if moved else incident.cause)
+    if node and category not in SERVER_CATEGORIES:
+        node, suspects = None, (node,)
+    planned = incident.planned if correction.planned is None else correction.planned
+    cause = correction.cause or incident.cause
     was = f"{incident.category}, “{incident.cause}”" + f", {incident.node}" * bool(incident.node)
     first = not any(one.kind == "cause" for one in incident.corrections)
     return replace(
@@ -50,9 +50,9 @@ def _overruled(incident: Incident, correction: Correction) -> Incident:
         cause=cause,
         node=node,
         suspects=suspects,
-        planned=planned if correction.planned is None else correction.planned,
+        planned=planned,
         confidence="high",
-        action=_ACTIONS.get(category, "retry") if moved else incident.action,
+        action=_ACTIONS.get(category, "retry") if moved and not planned else incident.action,
         signature=None if moved or cause != incident.cause else incident.signature,
         explanation=f"Corrected by hand. The logs alone gave: {was}."
         if first

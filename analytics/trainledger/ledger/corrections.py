@@ -79,6 +79,19 @@ def pause_span(
     return (start, end) if end > start else None
 
 
+def is_paused(run: Run, index: int, pause: Correction | None = None) -> bool:
+    """Whether the run's pauses cover the gap after an attempt, or the part that `pause` names."""
+    if (wanted := pause_span(run.attempts, index, pause)) is None:
+        return False
+    own = corrections_of(run.attempts, (one for one in run.corrections if one.kind == "pause"))
+    spans = (pause_span(run.attempts, at, made) for made, at in own)
+    covered_until = wanted[0]
+    for start, end in sorted(filter(None, spans)):
+        if start <= covered_until:
+            covered_until = max(covered_until, end)
+    return covered_until >= wanted[1]
+
+
 def applied_pauses(
     entries: list[Entry], attempts: Sequence[Attempt], own: Iterable[tuple[Correction, int]]
 ) -> tuple[list[Entry], float]:

@@ -44,6 +44,8 @@ class Parsed:
     zone: str | None = None
     job_id: str | None = None
     inferred: bool = False
+    profiled: bool = False
+    """The user's profile gave records."""
     notices: tuple[Notice, ...] = ()
 
 

@@ -90,10 +90,13 @@ def read_member(
         id=identity, path=member.path, location=member.location, format=None, options=options
     )
     notes: list[str] = []
+    unused = [notice("profile_unused")] if options.profile else []
     try:
         file = open_input(member, options, notes)
         source = replace(source, synthetic=SYNTHETIC_NOTICE in file.sample)
         if (parsed := _parse(file, format)) is not None:
+            if not parsed.profiled:
+                parsed = replace(parsed, notices=(*parsed.notices, *unused))
             return _reading(source, parsed, notes, first_line)
         reason, beginning = _not_understood(file)
         source = replace(source, beginning=beginning)
@@ -103,7 +106,7 @@ def read_member(
         reason = notice("file_unreadable", text=str(error.strerror or error))
     except _BUGS as error:
         reason = notice("reader_failed", text=f"{type(error).__name__}: {str(error)[:200]}")
-    return Reading(replace(source, notices=_notices(source, notes, [reason])))
+    return Reading(replace(source, notices=_notices(source, notes, [reason, *unused])))
 
 
 def detect(member: Member, options: ReadOptions = _DEFAULTS) -> Format | None:

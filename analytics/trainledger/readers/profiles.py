@@ -12,6 +12,10 @@ _NAME = re.compile(r"[^\W_][\w .-]{0,63}")
 _LARGEST = 1 << 20
 
 
+class NameTaken(InputError):
+    """Another profile is saved under that name."""
+
+
 def names() -> list[str]:
     return sorted(path.stem for path in _folder().glob("*.toml"))
 
@@ -36,8 +40,8 @@ def load(name_or_file: str | Path) -> str:
     return text
 
 
-def save(name: str, text: str) -> Path:
-    """Stores `text` under `name`, in place of any profile of that name."""
+def save(name: str, text: str, *, overwrite: bool = False) -> Path:
+    """Stores `text` under `name`. Raises `NameTaken` unless it may `overwrite` another profile."""
     if not _NAME.fullmatch(name):
         raise InputError(
             f"{name!r} cannot name a profile. Use up to 64 letters, digits, spaces, dots and "
@@ -46,6 +50,8 @@ def save(name: str, text: str) -> Path:
     _check(text, name)
     path = _folder() / f"{name}.toml"
     try:
+        if not overwrite and path.exists() and path.read_bytes() != text.encode():
+            raise NameTaken(f"Another profile is saved as “{name}”, in {path}.")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".draft")
         draft.write_text(text, encoding="utf-8")

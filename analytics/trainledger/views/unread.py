@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from trainledger import readers
 from trainledger.errors import InputError
@@ -16,6 +17,11 @@ _MOST_BEGINNINGS = 3
 def explanation(files: Sequence[Source], *, on_page: bool = False) -> list[str]:
     """Paragraphs about those of `files` that were not understood."""
     unread = [file for file in files if not file.format]
+    if len(unread) < len(files):  # Whether a profile fits is said of those that were understood.
+        unread = [
+            replace(file, notices=tuple(n for n in file.notices if n.code != "profile_unused"))
+            for file in unread
+        ]
     reasons = notices.of_files(unread, on_page=on_page, brief=True)
     more = len(reasons) - _MOST_REASONS
     rest = [f"There are {more:,} more such messages."] if more > 0 else []

@@ -135,9 +135,16 @@ def draft_correction(**fields: Any) -> Correction:
 
 
 def add(layout: Layout, correction: Correction) -> None:
+    """Refuses a pause, split, merge or chain that is in force: it would take two undos to end."""
     columns = [getattr(correction, name) for name in _COLUMNS]
     with transaction(layout, write=True) as database:
         database.execute(_SCHEMA)
+        same = database.execute(
+            "SELECT author FROM corrections WHERE kind = ? AND fields = ? AND undone IS NULL",
+            (correction.kind, _fields(correction)),
+        ).fetchone()
+        if same and correction.kind not in ("cause", "note"):
+            raise InputError(f"{same[0]} has saved this {correction.kind} already.")
         database.execute(
             "INSERT INTO corrections (id, kind, author, created, fields) VALUES (?, ?, ?, ?, ?)",
             (*columns, _fields(correction)),

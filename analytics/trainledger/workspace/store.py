@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from trainledger import readers
-from trainledger.books import Analysis, Correction
+from trainledger.books import Analysis, Correction, find_attempt
 from trainledger.errors import InputError
 from trainledger.ledger.binding import bind, is_bound
+from trainledger.ledger.corrections import is_paused
 from trainledger.locations import workspace_dir
 from trainledger.notices import Notice
 from trainledger.readers import archives
@@ -281,6 +282,10 @@ class Workspace:
         correction = annotations.draft_correction(**fields)
         if not is_bound(correction):
             correction = bind(correction, self.analysis().runs)
+        if correction.kind == "pause":
+            place = find_attempt(self.analysis().runs, correction.attempt)
+            if place and is_paused(*place, correction):
+                raise InputError("That time is a planned pause already.")
         if correction.kind in ("merge", "split"):
             tried = self._keeper.try_out(correction)
             if tried and correction.id in tried.refused:

@@ -95,6 +95,7 @@ def read_tables(
         recognised=recognised,
         rejected=rejected,
         inferred=inferred,
+        profiled=any(given_mapping(rows, file.options) for rows, _ in chosen.values()),
         notices=tuple(notices),
     )
 

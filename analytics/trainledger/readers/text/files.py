@@ -36,7 +36,8 @@ def judged(parsed: Parsed, grammar: Grammar, sample: str) -> Parsed | None:
     """`parsed` with what the user should know of it; None if it is no job's output after all."""
     if "steps" in parsed.tables:
         guessed = [notice("patterns_guessed")] * grammar.inferred
-        return replace(parsed, notices=(*guessed, *parsed.notices))
+        profiled = grammar.name == "general" and not grammar.inferred
+        return replace(parsed, profiled=profiled, notices=(*guessed, *parsed.notices))
     if grammar.name == "huggingface":
         return replace(parsed, notices=(notice("progress_bar_absent"), *parsed.notices))
     if grammar.steps and not grammar.inferred:

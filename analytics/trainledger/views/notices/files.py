@@ -12,6 +12,11 @@ _ANY_FILE = {
         "changed nothing.",
         "To read stored files anew, give them to `trainledger import`.",
     ),
+    "profile_unused": Wording(
+        "the profile matches nothing here, so it was not used.",
+        "Check its `step` pattern, or its columns' names, against the file.",
+        f"Correct or forget it {IN_FILE_OPTIONS}.",
+    ),
     "last_line_cut": Wording("its last line is cut short, so it was read up to there."),
     "rows_skipped": Wording(
         "{rows:#row} could not be read, the first on line {line:,} ({why}). The figures leave "

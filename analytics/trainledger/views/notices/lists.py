@@ -105,7 +105,7 @@ def sentences(
     brief: bool = False,
 ) -> list[str]:
     """Each led by its run or file. Files that have the same notice share one sentence."""
-    every, worded = list(dict.fromkeys(notices)), []
+    every, worded = _unless_profile_is_used(list(dict.fromkeys(notices)), sources), []
     if len(no_logs := [one for one in every if one.code in NO_LOG]) > 1:
         worded.append(_no_logs(no_logs, sources))
         every = [one for one in every if one.code not in NO_LOG]
@@ -122,6 +122,19 @@ def sentences(
             subject += f" and {counted_others}"
         worded.append(f"{subject}: {said}" if subject else capitalised(said))
     return list(dict.fromkeys(worded))
+
+
+def _unless_profile_is_used(notices: list[Notice], sources: Mapping[str, Source]) -> list[Notice]:
+    """A profile is given for a whole folder, so it is no fault that it fits only some files."""
+    used = {
+        source.options.profile
+        for source in sources.values()
+        if source.options.profile and all(said.code != "profile_unused" for said in source.notices)
+    }
+    beside = {key for key, source in sources.items() if source.options.profile in used}
+    return [
+        said for said in notices if said.code != "profile_unused" or said.source_id not in beside
+    ]
 
 
 def _no_logs(notices: Sequence[Notice], sources: Mapping[str, Source]) -> str:
