@@ -53,7 +53,10 @@ def main() -> None:
         context.enter(page.url_path)
         with st.sidebar:
             live.refresh()
+        top = st.empty()
+        context.show_damage(top)
         page.run()
+        context.show_damage(top)  # Booking may have found more.
     except InputError as error:
         st.error(plain(error))
 

@@ -5,7 +5,7 @@ import streamlit as st
 
 from pages.widgets import context, stored, upload
 from pages.widgets.run_list import show as show_runs
-from pages.widgets.text import answer, warnings
+from pages.widgets.text import answer
 from trainledger.books import Analysis
 from trainledger.units import counted
 from trainledger.views import run_list
@@ -33,7 +33,6 @@ if analysis.runs:
     answer(run_list.headline(runs, price))
 else:
     answer(_without_runs(analysis))
-warnings(context.workspace().damage())
 if analysis.runs and (waiting := run_list.offers_sentence(runs)):
     st.caption(f":material/link: {waiting}")
 if context.can_edit():

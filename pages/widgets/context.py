@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal, overload
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
-from pages.widgets.text import missing
+from pages.widgets.text import missing, plain
 from trainledger.books import DEFAULT_PRICE, Analysis, Run
 from trainledger.errors import InputError
 from trainledger.locations import user_name, workspace_dir
@@ -46,6 +47,15 @@ def workspace() -> Workspace:
 def version() -> str:
     """Changes whenever `analysis()` does. Key caches on it."""
     return workspace().version()
+
+
+def show_damage(place: DeltaGenerator) -> None:
+    """Says which stored files the figures lack, whatever the page."""
+    if damage := workspace().known_damage():
+        more = [f"{len(damage) - 2:,} more files are damaged: see the Files tab."] * (
+            len(damage) > 2
+        )
+        place.error("\n\n".join(map(plain, [*damage[:2], *more])), icon=":material/error:")
 
 
 def analysis() -> Analysis:

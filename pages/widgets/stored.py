@@ -15,11 +15,12 @@ from trainledger.errors import InputError
 from trainledger.records import Source
 from trainledger.reviews import drafts
 from trainledger.units import byte_size, counted, when
-from trainledger.views import imports, notices
+from trainledger.views import deletion, imports, notices
 from trainledger.workspace import Import
 
 _MOST_FILES = 2000
 _MOST_IMPORTS = 10
+_UNSCROLLED = 6
 _COUNT = st.column_config.NumberColumn
 
 
@@ -154,30 +155,39 @@ def _imports(batches: Sequence[Import]) -> None:
 
 
 def _described(batch: Import) -> str:
-    size = byte_size(sum(source.size for source in batch.sources))
-    held = batch.damage or f"{counted(len(batch.sources), 'file')}, {size}"
+    sizes = [file.size for file in batch.brought] + [file.size for file in batch.repeats.values()]
+    held = batch.damage or f"{counted(len(sizes), 'file')}, {byte_size(sum(sizes))}"
     return f"{batch.label}\n{when(batch.created)} · {held}"
 
 
-@st.dialog("Delete this import?")
-def _confirm(batch: Import) -> None:
+@st.cache_data(max_entries=4, show_spinner="Working out what will change…")
+def _consequences(version: str, places: str, import_id: str) -> dict[str, list[str]]:
     workspace = context.workspace()
+    return deletion.consequences(workspace.analysis(), workspace.deletion(import_id))
+
+
+@st.dialog("Delete this import?", width="medium")
+def _confirm(batch: Import) -> None:
     st.text(_described(batch))
-    if runs := imports.runs_of(context.analysis(), workspace.removed_by(batch.id)):
-        names = ", ".join(run.name for run in runs[:5]) + (", …" if len(runs) > 5 else "")
-        st.write(plain(f"This changes or removes {counted(len(runs), 'run')}: {names}."))
-    st.write(
-        "The workspace's copies of its files are erased; your own are not touched. Where it "
-        "replaced a shorter log, that comes back. Corrections are kept."
-    )
-    purged = offer_purge(workspace.removed_by(batch.id))
-    if st.button("Delete the import", type="primary"):
-        try:
-            if purged:  # First: after the import has gone, nothing would list them again.
-                drafts.delete(workspace, purged)
-            workspace.delete(batch.id)
-        except InputError as error:
-            st.error(plain(error))
-        else:
-            upload.forget_outcome()
-            st.rerun()
+    try:
+        _offer_deletion(batch)
+    except InputError as error:
+        st.error(plain(error))
+
+
+def _offer_deletion(batch: Import) -> None:
+    workspace = context.workspace()
+    told = _consequences(workspace.version(), repr(workspace.places()), batch.id)
+    for heading, sentences in told.items():
+        with st.container(gap=None, height=200 if len(sentences) > _UNSCROLLED else "content"):
+            st.markdown("\n- ".join([f"**{heading}**", *map(plain, sentences)]))
+    st.caption("Only the workspace's copies are erased. Your own files are not touched.")
+    removed = workspace.removed_by(batch.id)
+    purged = offer_purge(removed)
+    # If other files would go by the time of the click, it is another button, and was not pressed.
+    if st.button("Delete the import", type="primary", key=f"_erase_{hash(frozenset(removed))}"):
+        if purged:  # First: after the import has gone, nothing would list them again.
+            drafts.delete(workspace, purged)
+        workspace.delete(batch.id)
+        upload.forget_outcome()
+        st.rerun()

@@ -165,7 +165,12 @@ def test_deleting_erases_bytes_and_keeps_corrections(workspace, logs, played):
     assert workspace.analysis().runs
     workspace.delete(imported.id)
     left = {path.name for path in workspace.path.rglob("*") if path.is_file()}
-    assert left <= {"workspace.json", "annotations.sqlite", "imports.lock"}
+    assert left <= {
+        "workspace.json",
+        "annotations.sqlite",
+        "annotations.sqlite.lock",
+        "imports.lock",
+    }
     assert workspace.analysis().unmatched == (note,)
     with pytest.raises(InputError, match="No import has the id"):
         workspace.delete("../workspace")

@@ -107,11 +107,11 @@ def listing(workspace: Workspace, quoting: Collection[str] | None = None) -> lis
         rows = database.execute(
             "SELECT id, run_id, title, created, revision, sources FROM reviews ORDER BY rowid DESC"
         ).fetchall()
-    return [
-        Listed(*row)
-        for *row, sources in rows
-        if quoting is None or not set(json.loads(sources)).isdisjoint(quoting)
-    ]
+        return [
+            Listed(*row)
+            for *row, sources in rows
+            if quoting is None or not set(json.loads(sources)).isdisjoint(quoting)
+        ]
 
 
 def load(workspace: Workspace, review_id: str) -> Draft:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from trainledger.books import Correction
@@ -45,9 +46,9 @@ _TROUBLE = {
     "SQLITE_BUSY": "Another process has held it for a minute; try again.",
     "SQLITE_READONLY": "Check its permissions.",
     "SQLITE_CANTOPEN": "Check its permissions and the disk's space.",
-    "SQLITE_CORRUPT": "Restore it from a backup.",
-    "SQLITE_NOTADB": "Restore it from a backup.",
 }
+_CHECKED: dict[Path, tuple[int, int, int]] = {}
+"""The state in which each file was last found whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,27 +64,70 @@ class HistoryEntry:
 @contextmanager
 def transaction(layout: Layout, *, write: bool) -> Iterator[sqlite3.Connection]:
     """A transaction that commits if the block ends well and rolls back if it raises."""
-    stored = write or (layout.exists() and layout.annotations.exists())
-    target = layout.annotations if stored else ":memory:"
     try:
-        with (
-            layout.writing() if write else nullcontext(),
-            closing(sqlite3.connect(target, timeout=60, isolation_level=None)) as database,
-        ):
-            if write:  # SQLite gives its journal the same.
-                layout.permissions.apply(layout.annotations)
-            database.execute("PRAGMA synchronous = EXTRA")
-            database.execute("PRAGMA secure_delete = ON")
-            database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield database
+        with layout.writing() if write else nullcontext():
+            if layout.exists() and layout.is_lost(layout.annotations):
+                raise _damaged(layout, "it is missing")
             if write:
-                database.commit()
+                _create(layout)
+                layout.permissions.apply(layout.annotations)  # SQLite gives its journal the same.
+            stored = layout.annotations.exists()
+            target = layout.annotations if stored else ":memory:"
+            with closing(sqlite3.connect(target, timeout=60, isolation_level=None)) as database:
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("PRAGMA secure_delete = ON")
+                if stored:
+                    _check(layout, database)
+                database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield database
+                if write:
+                    database.commit()
+    except json.JSONDecodeError as error:
+        raise _damaged(layout, "a value in it is damaged") from error
     except sqlite3.DatabaseError as error:
         name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            raise _damaged(layout, "it is damaged") from error
         remedy = next((text for code, text in _TROUBLE.items() if name.startswith(code)), None)
         if remedy is None:
             raise
         raise InputError(f"{layout.annotations} cannot be used: {error}. {remedy}") from error
+
+
+def _damaged(layout: Layout, cause: str) -> InputError:
+    note = layout.expected / layout.annotations.name
+    left = " and ".join(str(path) for path in (layout.annotations, note) if path.exists())
+    return InputError(
+        f"{layout.annotations} cannot be used: {cause}. Restore it from a backup. To go on without "
+        f"its corrections, reviews and remembered settings, remove {left}."
+    )
+
+
+def _create(layout: Layout) -> None:
+    """The file appears with a table in it, so an empty one is always a damaged one."""
+    if not layout.annotations.exists():
+        with layout.locked("annotations.sqlite.lock"), layout.draft() as draft:
+            if not layout.annotations.exists():
+                with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+                    database.executescript(f"PRAGMA journal_mode = OFF; {_SCHEMA}")
+                layout.publish(draft, layout.annotations)
+    layout.expect(layout.annotations)
+
+
+def _check(layout: Layout, database: sqlite3.Connection) -> None:
+    """SQLite takes an empty file for a new one, and reads zeroed rows and a cut page as data."""
+    database.execute("BEGIN")
+    ((pages,),) = database.execute("PRAGMA page_count")  # Rolls back what a killed writer left.
+    ((page_bytes,),) = database.execute("PRAGMA page_size")
+    status = layout.annotations.stat()
+    if not pages or status.st_size < pages * page_bytes:
+        raise _damaged(layout, "it is cut short" if status.st_size else "it is empty")
+    state = (status.st_ino, status.st_ctime_ns, status.st_size)
+    if _CHECKED.get(layout.annotations) != state:
+        if database.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+            raise _damaged(layout, "it is damaged")
+        _CHECKED[layout.annotations] = state
+    database.rollback()
 
 
 def history(layout: Layout) -> list[HistoryEntry]:
@@ -98,9 +142,7 @@ def history(layout: Layout) -> list[HistoryEntry]:
     try:
         return [_entry(*row) for row in rows]
     except (ValueError, TypeError):
-        raise InputError(
-            f"{layout.annotations} holds a damaged correction. Restore it from a backup."
-        ) from None
+        raise _damaged(layout, "a correction in it is damaged") from None
 
 
 def _entry(*row: Any) -> HistoryEntry:

@@ -60,6 +60,8 @@ class Bookkeeper:
         self._layout, self._state, self._apart_above = layout, state, apart_above
         self._lock = threading.Lock()
         self._ledger: tuple[str, Booked] | None = None
+        self._mapped: set[int] | None = None
+        """When the ledger's files were written, if it was loaded from them."""
         self._small: dict[tuple[str, StoredSource], Reading] = {}
         self.latest: tuple[str, Analysis] | None = None
         self.lost: list[str] = []
@@ -69,16 +71,23 @@ class Bookkeeper:
         with self._lock:
             while True:
                 state = self._state()
+                if self._is_overwritten():
+                    self.latest = self._ledger = None
                 if self.latest and self.latest[0] == state.version:
                     return self.latest
                 self.latest = None
                 if self.lost or not self._ledger or self._ledger[0] != state.ledger_version:
-                    self._ledger, self.lost = None, []
+                    self._ledger, self._mapped, self.lost = None, None, []
                     if (booked := self._booked(state)) is None:
                         continue
                     self._ledger = (state.ledger_version, booked)
                 self.latest = (state.version, pipeline.conclude(self._ledger[1], state.corrections))
                 return self.latest
+
+    def _is_overwritten(self) -> bool:
+        if self._ledger is None or self._mapped is None:
+            return False
+        return self._mapped != ledgers.modified(self._layout, self._ledger[0])
 
     def bound(self, corrections: Sequence[Correction]) -> list[Correction]:
         """These corrections with their attempts, as the files are read now."""
@@ -100,6 +109,14 @@ class Bookkeeper:
             booked = self._book(replace(state, corrections=corrections))
             return pipeline.conclude(booked, corrections) if booked else None
 
+    def preview(self, imports: list[Import]) -> Analysis | None:
+        """The analysis of other imports, kept nowhere. None if that takes a process of its own."""
+        with self._lock:
+            state = replace(self._state(), imports=imports)
+            if _size(state) > self._apart_above:
+                return None
+            return pipeline.analyze(self.read(imports)[0], state.corrections)
+
     def read(self, imports: Sequence[Import]) -> tuple[list[Reading], list[str]]:
         """The records of every file in force, and what is damaged."""
         records, readings, damage = Records(self._layout), [], list[str]()
@@ -112,7 +129,11 @@ class Bookkeeper:
                 if 0 < sum(frame.height for frame in one.tables.values()) < _SMALL_ROWS:
                     self._small[records.code, stored] = one
             except DamagedOriginal as error:
-                holder = next(batch.id for batch in imports if stored in batch.sources)
+                holder = next(
+                    batch.id
+                    for batch in imports
+                    if any(held.segments == stored.segments for held in batch.brought)
+                )
                 readings.append(unreadable(stored, holder, error))
                 (lost,) = readings[-1].source.notices
                 damage.append(f"{stored.path}: {dict(lost.facts)['text']}")
@@ -125,6 +146,8 @@ class Bookkeeper:
             if state.version != self._state().version:
                 return None
             found = ledgers.load(self._layout, state.ledger_version)
+        if found:
+            self._mapped = ledgers.modified(self._layout, state.ledger_version)
         return found or self._book(state)
 
     def _book_apart(self, state: State) -> bool:

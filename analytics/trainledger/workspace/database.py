@@ -10,7 +10,7 @@ import duckdb
 import polars as pl
 
 from trainledger.errors import InputError
-from trainledger.workspace import tables
+from trainledger.workspace import checksums, tables
 from trainledger.workspace.layout import keep_latest, publish, remove
 from trainledger.workspace.ledgers import KEPT
 from trainledger.workspace.store import Workspace
@@ -30,11 +30,14 @@ def parquet_files(workspace: Workspace, names: Iterable[str]) -> Iterator[dict[s
     with ExitStack() as stack:
         files = {}
         for name in names:
-            files[name] = path = layout.tables / version / f"{name}.parquet"
-            if path.exists() and _is_whole(path):
+            path = layout.tables / version / f"{name}.parquet"
+            if found := checksums.find(path):
+                files[name] = found
                 continue
             table = tables.build(name, analysis)
-            if not (lasting and _keep(workspace, table, path)):
+            if lasting and (kept := _keep(workspace, table, path)):
+                files[name] = kept
+            else:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="trainledger-"))
                 files[name] = Path(folder) / path.name
                 try:
@@ -47,23 +50,15 @@ def parquet_files(workspace: Workspace, names: Iterable[str]) -> Iterator[dict[s
         yield files
 
 
-def _is_whole(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return bool(pl.read_parquet_schema(file))
-    except (OSError, pl.exceptions.PolarsError):
-        return False
-
-
-def _keep(workspace: Workspace, table: pl.LazyFrame, path: Path) -> bool:
+def _keep(workspace: Workspace, table: pl.LazyFrame, wanted: Path) -> Path | None:
     try:
         with workspace.layout.draft() as draft:
             table.sink_parquet(draft, compression="lz4")
-            workspace.layout.publish(draft, path)
+            workspace.layout.publish(draft, path := checksums.name_for(draft, wanted))
     except _UNWRITABLE:
-        return False
+        return None
     keep_latest(workspace.layout.tables, KEPT)
-    return True
+    return path
 
 
 @contextmanager

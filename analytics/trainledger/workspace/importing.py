@@ -20,7 +20,7 @@ from trainledger.workspace import fingerprints, folders, intake, manifests, read
 from trainledger.workspace.intake import Taken, Task
 from trainledger.workspace.job_exports import Exports
 from trainledger.workspace.layout import Layout, remove, sync
-from trainledger.workspace.manifests import Import, StoredSource
+from trainledger.workspace.manifests import Import, Repeat, StoredSource
 from trainledger.workspace.places import Places
 
 Progress = Callable[[int, int], object]
@@ -92,12 +92,40 @@ def run(
         with suppress(InputError):  # Damaged annotations, which are reported, stop no import.
             given = recalling.to_remember(named, options, files, places, exports)
             places.learn(given, batch.id if changed else None)
-    if not changed:
-        return Imported(None, files)
-    sync(layout.originals)
+    if changed or batch.sources:
+        grown = _with_files(layout, batch, changed, list(zip(tasks, files, strict=True)))
+        if grown != batch:
+            sync(layout.originals)
+            manifests.save(layout, grown)
+    return Imported(batch.id if changed else None, files)
+
+
+def _with_files(
+    layout: Layout, batch: Import, changed: dict[str, StoredSource], given: list[tuple[Task, Taken]]
+) -> Import:
+    """`batch` with what it changed, and a claim on each file that it found stored already."""
     sources = {source.id: source for source in batch.sources} | changed
-    manifests.save(layout, replace(batch, sources=tuple(sources.values())))
-    return Imported(batch.id, files)
+    repeats, own = dict(batch.repeats), {source.id for source in batch.brought}
+    for task, file in sorted(given, key=lambda pair: pair[1].shorter):
+        if (stored := file.stored) is None:
+            continue
+        if file.status != "unchanged" or stored.id in changed:
+            own.add(stored.id)
+        elif stored.id in own or stored.id in repeats:
+            continue
+        elif file.shorter:
+            with suppress(InputError):  # It was removed a moment ago.
+                sources[stored.id] = intake.start_of(layout, task.member, stored)
+                own.add(stored.id)
+        else:
+            revision = 0 if task.options == ReadOptions() else stored.revision
+            repeats[stored.id] = Repeat(stored.size, revision)
+    return replace(
+        batch,
+        sources=tuple(sources.values()),
+        repeats={key: repeat for key, repeat in repeats.items() if key not in own},
+        followers=frozenset(sources.keys() - own),
+    )
 
 
 class _Lookalikes:
@@ -194,14 +222,14 @@ def _identified(tasks: list[Task], taken: list[Taken], used: set[str]) -> Iterat
             used.add(key := next(one for one in ids if one not in used))
         stored = replace(file.stored, id=key) if file.stored else None
         namesake = file.status == "added" and any(one.origin == origin for one in task.candidates)
-        yield Taken(file.status, replace(file.source, id=key), stored, namesake)
+        yield replace(file, source=replace(file.source, id=key), stored=stored, namesake=namesake)
 
 
 def collect_garbage(layout: Layout, imports: Sequence[Import]) -> None:
     """Removes the bytes and records that no import needs. The caller holds the lock."""
     if any(batch.damage for batch in imports):
         return  # Its manifest may yet be restored, and nobody knows what it needs.
-    sources = [source for batch in imports for source in batch.sources]
+    sources = [source for batch in imports for source in batch.brought]
     code = fingerprints.of_reading()
     needed = {segment.sha256 for source in sources for segment in source.segments}
     for source in manifests.in_force(imports).values():

@@ -55,6 +55,8 @@ class Taken:
     """As it is now. A new file has no id yet."""
     namesake: bool = False
     """It is new, and a stored file with other content has the same path."""
+    shorter: bool = False
+    """It is only the start of the stored file."""
 
 
 def take_all(layout: Layout, tasks: Sequence[Task]) -> list[Taken]:
@@ -69,7 +71,7 @@ def _take(layout: Layout, records: Records, task: Task) -> Taken:
             head = stream.read(_GLANCE)
         if not head or (decoding.spelling(head).binary and not readers.detect(member, task.if_new)):
             return Taken("refused", readers.read_member(member, task.if_new).source)
-        status, stored = _stored(layout, task, head, notes)
+        status, stored, shorter = _stored(layout, task, head, notes)
     except InputError as error:
         named = Source(id="", path=member.path, format=None, notices=(refusal(error),))
         return Taken("refused", named)
@@ -79,7 +81,7 @@ def _take(layout: Layout, records: Records, task: Task) -> Taken:
     source = records.describe(stored)
     if source.format is None and status in ("added", "reread") and not task.keep_unknown:
         return Taken("refused", source)
-    return Taken(status, source, stored)
+    return Taken(status, source, stored, shorter=shorter)
 
 
 class _Guarded(io.RawIOBase):
@@ -121,7 +123,8 @@ def _unreadable(error: OSError) -> InputError:
 
 def _stored(
     layout: Layout, task: Task, head: bytes, notes: list[str]
-) -> tuple[Status, StoredSource]:
+) -> tuple[Status, StoredSource, bool]:
+    """With whether the file is shorter than the stored one."""
     member = task.member
     fresh = StoredSource(
         id="",
@@ -141,17 +144,25 @@ def _stored(
             _opening.cache_clear()
             whole = _append(layout, member, fresh, 0, notes)
             if known.origin == member.origin and whole.size >= known.size:
-                return "extended", replace(again, segments=whole.segments)
+                return "extended", replace(again, segments=whole.segments), False
             continue
-        if added:
-            return "extended", _append(layout, member, again, added, notes)
-        if added == 0:
-            return ("unchanged", known) if again.options == known.options else ("reread", again)
-    return "added", _append(layout, member, fresh, 0, notes)
+        if added is None:
+            continue
+        if added > 0:
+            return "extended", _append(layout, member, again, added, notes), False
+        if again.options == known.options:
+            return "unchanged", known, added < 0
+        return "reread", again, added < 0
+    return "added", _append(layout, member, fresh, 0, notes), False
+
+
+def start_of(layout: Layout, member: Member, stored: StoredSource) -> StoredSource:
+    """`stored` with only the bytes of `member`, which is its start."""
+    return _append(layout, member, replace(stored, segments=()), 0, [])
 
 
 def _added_bytes(layout: Layout, task: Task, head: bytes, known: StoredSource) -> int | None:
-    """None if the file is not `known`; else how much longer it is, counted up to `MERGED_BYTES`."""
+    """None if the file is not `known`, -1 if shorter, else its excess up to `MERGED_BYTES`."""
     opening = _opening(layout, known.segments[: 1 + (known.segments[0].size < _GLANCE) * 99])
     if not (head.startswith(opening) or opening.startswith(head)):
         return None
@@ -163,7 +174,7 @@ def _added_bytes(layout: Layout, task: Task, head: bytes, known: StoredSource) -
         while block := copy.read(FRAME_BYTES):
             found = file.read(len(block))
             if found != block:
-                return 0 if block.startswith(found) else None
+                return -1 if block.startswith(found) else None
         return len(file.read(MERGED_BYTES))
 
 

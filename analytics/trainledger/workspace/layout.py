@@ -4,6 +4,7 @@
     imports/ID.json       one manifest per import; it appears by rename
     originals/SHA256.zst  the bytes of one segment, never changed
     annotations.sqlite    what people wrote: corrections, reviews and remembered settings
+    expected/             empty namesakes of the manifests and annotations, which show their loss
     cache/                records, ledgers and Parquet tables; can be deleted at any time
     staging/              writes in progress
     access.json           a server's tokens, and in signed-out/ the sessions that have ended
@@ -32,6 +33,11 @@ from trainledger.workspace.permissions import Permissions
 
 FORMAT = 2
 _PULSE_S = 300
+_MANIFESTS = "????????-??????-??????.json"
+_RESTORE_MARKER = (
+    f'Restore it from a backup, or write {{"format": {FORMAT}}} into it if no later release has '
+    "used the workspace."
+)
 _OWN_FILES = ("workspace.json", ".workspace-", "annotations.sqlite", "imports.lock", "access.json")
 """How their names begin. A workspace's folder may hold other things, which are left alone."""
 
@@ -57,6 +63,22 @@ class Layout:
     @property
     def annotations(self) -> Path:
         return self.root / "annotations.sqlite"
+
+    @property
+    def expected(self) -> Path:
+        return self.root / "expected"
+
+    def expect(self, path: Path) -> None:
+        """Notes that a stored file is there, so that its loss will be noticed."""
+        if not (note := self.expected / path.name).exists():
+            self.make(self.expected)
+            note.touch(0o600)
+            self.permissions.apply(note)
+
+    def is_lost(self, path: Path) -> bool:
+        """A note is made after its file and removed before it, hence the second look at it."""
+        note = self.expected / path.name
+        return note.exists() and not path.exists() and note.exists()
 
     @property
     def records(self) -> Path:
@@ -105,6 +127,12 @@ class Layout:
             found = json.loads(self.marker.read_bytes())["format"]
             newer = found > FORMAT
         except FileNotFoundError:
+            stored = self.annotations.exists() or any(self.imports.glob(_MANIFESTS))
+            if stored and not self.marker.exists():  # Else another process has just made it.
+                raise InputError(
+                    f"{self.marker} is missing, though the folder holds a workspace's files. "
+                    f"{_RESTORE_MARKER}"
+                ) from None
             return None
         except PermissionError:
             raise InputError(
@@ -119,7 +147,7 @@ class Layout:
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{self.marker} is damaged or not Trainledger's, so the workspace's format is "
-                "unknown. Restore it from a backup, or name another folder."
+                f"unknown. {_RESTORE_MARKER}"
             ) from None
         if newer:
             raise InputError(
@@ -159,7 +187,8 @@ class Layout:
 
     def protect(self) -> None:
         """Closes what an earlier release, a copy or a change of the folder's mode left open."""
-        folders = (self.imports, self.originals, self.records.parent, self.staging, self.signed_out)
+        stored = (self.imports, self.originals, self.expected)
+        folders = (*stored, self.records.parent, self.staging, self.signed_out)
         with suppress(OSError):
             if not self.marker.exists():
                 return
@@ -209,10 +238,16 @@ class Layout:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """One change to the imports at a time. Readers and corrections never wait for this."""
-        lock = self.root / "imports.lock"
-        with self.writing(), FileLock(lock, mode=self.permissions.mode(0o600)):
-            self.permissions.apply(lock)
+        with self.writing(), self.locked("imports.lock"):
             self._clear_staging()
+            for path in (*self.imports.glob(_MANIFESTS), *self.root.glob(self.annotations.name)):
+                self.expect(path)  # A backup, or an earlier release's workspace, has no notes.
+            yield
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        with FileLock(self.root / name, mode=self.permissions.mode(0o600)):
+            self.permissions.apply(self.root / name)
             yield
 
     @contextmanager

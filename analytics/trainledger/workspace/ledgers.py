@@ -21,6 +21,7 @@ from trainledger import books, records
 from trainledger.diagnosis import Explained
 from trainledger.notices import Notice
 from trainledger.pipeline import Booked
+from trainledger.workspace import checksums
 from trainledger.workspace.layout import Layout, keep_latest, remove, sync
 
 KEPT = 3
@@ -69,7 +70,9 @@ class _Unpacker(pickle.Unpickler):
 
     def _rows(self, file: int, offset: int, height: int) -> pl.DataFrame:
         if file not in self._files:
-            mapped = pa.memory_map(str(self._folder / f"{file:d}.arrow"))
+            if (path := checksums.find(self._folder / f"{file:d}.arrow")) is None:
+                raise pickle.UnpicklingError("an Arrow file is damaged")
+            mapped = pa.memory_map(str(path))
             frame = pl.from_arrow(pa.ipc.open_file(mapped).read_all(), rechunk=False)
             assert isinstance(frame, pl.DataFrame)
             self._files[file] = frame
@@ -95,6 +98,15 @@ def save(layout: Layout, version: str, booked: Booked) -> None:
 def _write_arrow(frames: list[pl.DataFrame], path: Path) -> None:
     whole = pl.concat(frames, rechunk=False)
     whole.write_ipc(path, compat_level=pl.CompatLevel.newest(), record_batch_size=1 << 20)
+    path.rename(checksums.name_for(path, path))
+
+
+def modified(layout: Layout, version: str) -> set[int]:
+    """When its files were last written. A later write shows through in what `load` has mapped."""
+    try:
+        return {path.stat().st_mtime_ns for path in (layout.ledgers / version).iterdir()}
+    except OSError:
+        return set()
 
 
 def load(layout: Layout, version: str) -> Booked | None:

@@ -1,7 +1,7 @@
 """Imports as they are stored: one JSON manifest each, listing sources and their segments.
 
-A source can be in several imports, as it grew or was given other options. Its highest revision
-is in force, so deleting an import brings back whatever that import had replaced.
+A source can be in several imports, as it grew or was given other options. Its longest bytes and
+its latest options are in force, so deleting an import brings back whatever that had replaced.
 """
 
 import hashlib
@@ -9,11 +9,11 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainledger.readers.archives import location_of
 from trainledger.records import ReadOptions
@@ -53,6 +53,14 @@ class StoredSource:
         return sum(segment.size for segment in self.segments)
 
 
+class Repeat(NamedTuple):
+    """A file that an import was given and found stored. Daily imports have thousands of them."""
+
+    size: int
+    revision: int
+    """Whose options the import gave too; 0 if it gave none."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Import:
     """The files that one command, upload or watch added or changed."""
@@ -61,10 +69,18 @@ class Import:
     created: float
     label: str
     sources: tuple[StoredSource, ...] = ()
+    repeats: Mapping[str, Repeat] = field(default_factory=dict)
+    """By source id. It inherits these files if the import that holds them is deleted."""
+    followers: frozenset[str] = frozenset()
+    """The ids of those sources that it was not given, and only passed its settings to."""
     damage: str | None = None
     """Why its manifest cannot be read; it then has no sources."""
     digest: str = ""
     """Of its manifest as it was read."""
+
+    @property
+    def brought(self) -> list[StoredSource]:
+        return [source for source in self.sources if source.id not in self.followers]
 
 
 def new_import(label: str) -> Import:
@@ -75,10 +91,18 @@ def new_import(label: str) -> Import:
 def save(layout: Layout, batch: Import) -> None:
     """Makes the import appear, or replaces its earlier state, in one step."""
     sources = [_document(source) for source in batch.sources]
-    document = {"created": batch.created, "label": batch.label, "sources": sources}
+    document = {
+        "created": batch.created,
+        "label": batch.label,
+        "sources": sources,
+        "repeats": batch.repeats,
+        "followers": sorted(batch.followers),
+    }
     with layout.draft(locked=True) as draft:
         draft.write_text(json.dumps(document))
         layout.publish(draft, manifest_path(layout, batch.id))
+    with suppress(OSError):  # The import is stored. The next change would try this again.
+        layout.expect(manifest_path(layout, batch.id))
 
 
 def _document(source: StoredSource) -> dict[str, Any]:
@@ -118,13 +142,24 @@ class Catalogue:
                 key = (path, status.st_ino, status.st_ctime_ns, status.st_size)
                 parsed[key] = self._parsed.get(key) or _load(path, status.st_mtime)
         self._parsed = parsed
-        return sorted(parsed.values(), key=lambda batch: (batch.created, batch.id))
+        found = list(parsed.values())
+        listed = {batch.id for batch in found}
+        for note in self._layout.expected.glob("*.json"):
+            path = manifest_path(self._layout, note.stem)
+            with suppress(FileNotFoundError):
+                if note.stem not in listed and self._layout.is_lost(path):
+                    found.append(_damaged(path, note.stat().st_mtime, "it is missing"))
+        return sorted(found, key=lambda batch: (batch.created, batch.id))
 
 
-def in_force(imports: Iterable[Import]) -> dict[str, StoredSource]:
-    """Each source's highest revision, by id, in order of path."""
-    every = [source for batch in imports for source in batch.sources]
-    latest = {source.id: source for source in sorted(every, key=lambda source: source.revision)}
+def in_force(imports: Sequence[Import]) -> dict[str, StoredSource]:
+    """Each source that an import brought, by id, in order of path."""
+    brought = [source for batch in imports for source in batch.brought]
+    brought.sort(key=lambda source: (source.size, source.revision))
+    latest = {source.id: source for source in brought}
+    for source in (source for batch in imports for source in batch.sources):
+        if (longest := latest.get(source.id)) and source.revision > longest.revision:
+            latest[source.id] = replace(longest, revision=source.revision, options=source.options)
     return dict(sorted(latest.items(), key=lambda item: (item[1].path, item[0])))
 
 
@@ -136,17 +171,23 @@ def _load(path: Path, modified: float) -> Import:
             created=float(document["created"]),
             label=str(document["label"]),
             sources=tuple(_source(**fields) for fields in document["sources"]),
+            repeats={key: Repeat(*pair) for key, pair in dict(document.get("repeats", ())).items()},
+            followers=frozenset(document.get("followers", ())),
             digest=hashlib.sha256(content).hexdigest(),
         )
     except FileNotFoundError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not a valid manifest"
-        damage = (
-            f"Import {path.stem} is damaged, so its files are left out of every figure "
-            f"({path}: {cause}). Restore that file, or delete the import and import them again."
-        )
-        return Import(id=path.stem, created=modified, label="Damaged import", damage=damage)
+        return _damaged(path, modified, cause)
+
+
+def _damaged(path: Path, modified: float, cause: str | None) -> Import:
+    damage = (
+        f"Import {path.stem} is damaged, so its files are left out of every figure "
+        f"({path}: {cause}). Restore that file, or delete the import and import them again."
+    )
+    return Import(id=path.stem, created=modified, label="Damaged import", damage=damage)
 
 
 def _source(*, options: Any, segments: Any, warnings: Any, **fields: Any) -> StoredSource:

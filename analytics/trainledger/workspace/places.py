@@ -63,6 +63,7 @@ class Places:
             rows = []
         alive = {None, *(batch.id for batch in imports)}
         self._places = {(one.kind, one.name): one for one, key in rows if key in alive}
+        self._rows = set(rows)
 
     def all(self) -> list[Place]:
         return [self._places[key] for key in sorted(self._places)]
@@ -98,7 +99,8 @@ class Places:
             folder = place.name if place.kind == "folder" else None
             options = self.completed(place.options, folder)[0] if folder else place.options
             below = place.subfolders or bool(own and own.subfolders)
-            if (now := replace(place, options=options, subfolders=below)) != own:
+            now = replace(place, options=options, subfolders=below)
+            if now != own or (import_id and (now, import_id) not in self._rows):
                 changed.append(now)
         if changed:
             self.save(changed, import_id)

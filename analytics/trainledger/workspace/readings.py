@@ -127,7 +127,7 @@ class Records:
                 frames = {
                     file.removesuffix(".arrows"): pl.read_ipc_stream(archive.read(file))
                     for file in archive.namelist()
-                    if tables and file.endswith(".arrows")
+                    if tables and file != "about.json"
                 }
         except _TORN:
             return None

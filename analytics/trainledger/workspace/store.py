@@ -21,11 +21,11 @@ from trainledger.notices import Notice
 from trainledger.readers import archives
 from trainledger.readers.archives import Member
 from trainledger.records import Reading, ReadOptions, Source
-from trainledger.workspace import annotations, importing, manifests, quoting
+from trainledger.workspace import annotations, deleting, importing, manifests, quoting
 from trainledger.workspace.bookkeeper import Bookkeeper, State
 from trainledger.workspace.importing import Imported, Progress
 from trainledger.workspace.job_exports import Exports
-from trainledger.workspace.layout import Layout, keep_latest, sync
+from trainledger.workspace.layout import Layout
 from trainledger.workspace.manifests import Import, StoredSource
 from trainledger.workspace.originals import FRAME_BYTES, DamagedOriginal
 from trainledger.workspace.places import SETTINGS, Place, Places, checked
@@ -81,6 +81,10 @@ class Workspace:
     def damage(self) -> tuple[str, ...]:
         """What `analysis()` had to leave out because it is damaged. Its warnings say so too."""
         self.snapshot()
+        return self.known_damage()
+
+    def known_damage(self) -> tuple[str, ...]:
+        """`damage` without booking, so it names damaged copies only once they have been missed."""
         return (*self._state().damage, *self._keeper.lost)
 
     def is_lasting(self, version: str) -> bool:
@@ -213,8 +217,16 @@ class Workspace:
                 changed |= {self.source(o.id): o for o in exports.following(new, clearing=True)}
             if reset:
                 Places(self.layout, imports).take_from(reset if remember else [])
+            # Every revision takes the change, or deleting an import would bring back the old one.
+            given = {
+                old.id: {k: v for k, v in vars(new.options).items() if v != getattr(old.options, k)}
+                for old, new in changed.items()
+            }
             for batch in imports:
-                sources = tuple(changed.get(source, source) for source in batch.sources)
+                sources = tuple(
+                    replace(source, options=replace(source.options, **given.get(source.id, {})))
+                    for source in batch.sources
+                )
                 if sources != batch.sources:
                     manifests.save(self.layout, replace(batch, sources=sources))
 
@@ -232,25 +244,34 @@ class Workspace:
 
     def removed_by(self, import_id: str) -> set[str]:
         """The ids of the files that deleting this import would remove or set back."""
-        held = (one for batch in self.imports() if batch.id == import_id for one in batch.sources)
-        in_force = self.sources()
-        return {source.id for source in held if in_force.get(source.id) == source}
+        left = deleting.remaining(self.imports(), import_id)
+        return deleting.changed_files(self.sources(), manifests.in_force(left))
+
+    def deletion(self, import_id: str) -> deleting.Deletion:
+        """What deleting this import would leave. Changes nothing."""
+        imports = self.imports()
+        left = deleting.remaining(imports, import_id)
+        return deleting.Deletion(
+            batch=next(batch for batch in imports if batch.id == import_id),
+            files_before=manifests.in_force(imports),
+            files_after=manifests.in_force(left),
+            places_before=Places(self.layout, imports).all(),
+            places_after=Places(self.layout, left).all(),
+            analysis_after=self._keeper.preview(left),
+        )
 
     def delete(self, import_id: str) -> None:
-        """Deletes an import and its bytes. What it had replaced comes back; corrections stay."""
+        """Deletes what this import alone brought. What it replaced returns; corrections stay."""
         with self.changing() as imports:
-            if all(batch.id != import_id for batch in imports):
-                raise InputError(f"No import has the id {import_id!r}. It may have been deleted.")
-            manifests.manifest_path(self.layout, import_id).unlink()
-            sync(self.layout.imports)
-            keep_latest(self.layout.ledgers, 0)
-            keep_latest(self.layout.tables, 0)
+            deleting.delete(self.layout, imports, import_id)
+            deleting.forget_followers(self.layout, self.imports())
 
     @contextmanager
     def changing(self) -> Iterator[list[Import]]:
         """Holds the lock on the imports, and afterwards removes whatever none of them needs."""
         with self.layout.exclusive():
             self._bind_corrections()
+            deleting.forget_followers(self.layout, self.imports())  # If a deletion was killed.
             try:
                 yield self.imports()
             finally:

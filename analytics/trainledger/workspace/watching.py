@@ -48,6 +48,8 @@ class Watcher:
         self._batch = manifests.new_import(f"Watch of {importing.label(self._paths)}")
         self._seen: dict[Path, _Seen] = {}
         self._not_before: dict[Path, float] = {}
+        self._unclaimed: set[Path] | None = set()
+        """The files that were found stored while the watch had no import; then None."""
         self.modified: dict[str, float] = {}
         """When each watched file was last written, by source id."""
 
@@ -79,6 +81,12 @@ class Watcher:
         for path in changed.keys() - understood:
             self._not_before[path] = now + changed[path].size / _RETRY_BYTES_PER_S
         self._seen |= changed
+        if self._unclaimed is not None and imported.id:
+            # Now that there is an import, the next poll adds to it what was stored before.
+            self._seen = {p: state for p, state in self._seen.items() if p not in self._unclaimed}
+            self._unclaimed = None
+        elif self._unclaimed is not None:
+            self._unclaimed |= understood
         return imported
 
     def _import(
