@@ -48,7 +48,9 @@ def _line(review_id: str, made: Redaction, shown: Line | None) -> None:
             )
         editing = st.toggle("Edit", key=f"{key}-editing", disabled=made.struck)
         st.session_state[f"{key}-struck"] = made.struck
-        st.checkbox("Strike", key=f"{key}-struck", on_change=change, args=("struck", f"{key}-struck"))
+        st.checkbox(
+            "Strike", key=f"{key}-struck", on_change=change, args=("struck", f"{key}-struck")
+        )
     with st.container(gap="xsmall"):
         if shown is None:
             st.caption(f"~~{plain(line.text)}~~")

@@ -259,7 +259,7 @@ def test_time_that_is_a_pause_already_is_not_paused_again(workspace, hourly):
     workspace.undo(whole.id)
     assert workspace.analysis().run().paused_s == 500
     correct(workspace, "pause", 0)
-    assert workspace.analysis().run().paused_s == 950
+    assert workspace.analysis().run().paused_s == 950 + 60  # The launch prints no time
 
 
 @pytest.mark.parametrize("kind", ["pause", "split"])

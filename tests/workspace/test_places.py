@@ -112,7 +112,8 @@ def test_reading_again_is_remembered_if_wanted(workspace, tmp_path, remember):
 
 def test_a_workspace_from_before_remembers_the_options_of_its_files(workspace, tmp_path):
     workspace.import_paths([export(tmp_path / "logs" / "a.txt", 1)], EAST)
-    workspace.layout.annotations.unlink()
+    with workspace.transaction(write=True) as database:
+        database.execute("DROP TABLE places")
     shutil.rmtree(workspace.path / "cache")
     workspace.import_paths([export(tmp_path / "logs" / "b.txt", 2)])
     assert jobs(workspace) == [(1, "east", 0), (2, "east", 0)]

@@ -131,7 +131,12 @@ def _unless_profile_is_used(notices: list[Notice], sources: Mapping[str, Source]
         for source in sources.values()
         if source.options.profile and all(said.code != "profile_unused" for said in source.notices)
     }
-    beside = {key for key, source in sources.items() if source.options.profile in used}
+    understood = any(source.format for source in sources.values())
+    beside = {
+        key
+        for key, source in sources.items()
+        if source.options.profile in used or (understood and not source.format)
+    }
     return [
         said for said in notices if said.code != "profile_unused" or said.source_id not in beside
     ]
