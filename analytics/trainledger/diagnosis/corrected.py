@@ -39,7 +39,7 @@ def _overruled(incident: Incident, correction: Correction) -> Incident:
     node = incident.node if correction.node is None else hosts.canonical(correction.node) or None
     suspects = () if moved or correction.node is not None else incident.suspects
     if node and category not in SERVER_CATEGORIES:
-        node, suspects = None, (node,)
+        suspects, node = (node,), None
     planned = incident.planned if correction.planned is None else correction.planned
     cause = correction.cause or incident.cause
     was = f"{incident.category}, “{incident.cause}”" + f", {incident.node}" * bool(incident.node)
