@@ -52,6 +52,7 @@ def _choose(listed: list[drafts.Listed]) -> str:
 st.title("Reviews")
 run, listed = context.select_run(required=False), drafts.listing(context.workspace())
 if run is None and not listed:
+    review_form.keeper(None)
     missing(
         "There is no run to review yet.",
         "A review is a postmortem drafted from a run, which you can send as a link or a file. "
@@ -70,8 +71,7 @@ elif not listed:
     st.caption("There is none yet, and only an editor can draft one.")
 
 draft = drafts.load(context.workspace(), _choose(listed)) if listed else None
-if context.can_edit():
-    review_form.keeper(draft)
+review_form.keeper(draft)
 if draft:
     with st.container():
         review_publishing.publish_if_asked()

@@ -19,7 +19,7 @@ _OFFERED = 50
 
 def run_period(run: Run | None, since: float | None = None) -> str | None:
     """For a result that starts from a run's logs."""
-    return run and f"the logs of {run.name}, {headline.period(run, since)}"
+    return f"the logs of {run.name}, {headline.period(run, since)}" if run else None
 
 
 def pin_button(

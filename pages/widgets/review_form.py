@@ -49,7 +49,8 @@ def form(draft: Draft) -> None:
 
 def keeper(draft: Draft | None) -> None:
     """Sends what this browser holds unsaved, and offers what it holds of deleted reviews."""
-    _mount("keeper", draft)
+    if context.can_edit():
+        _mount("keeper", draft)
 
 
 def unsaved_notice(place: str) -> None:

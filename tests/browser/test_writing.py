@@ -79,6 +79,20 @@ def test_text_is_saved_as_it_is_typed_and_on_leaving_the_page(writer, page):
     assert "Keep two spares" in writer.published(1)
 
 
+def test_two_tabs_take_in_each_others_text(writer, page, url):
+    writer.notes.fill("First\nSecond")
+    writer.saved()
+    with page.context.new_page() as other:
+        visit(other, f"{url}/reviews")
+        other.get_by_role("tab", name="Write").click()
+        other.get_by_role("textbox", name="Notes").fill("First, changed\nSecond")
+        expect(other.locator(".tl-form").get_by_role("status")).to_contain_text("Saved by")
+    page.keyboard.type(" and")
+    expect(writer.notes).to_have_value("First, changed\nSecond and")
+    page.keyboard.type(" more")
+    assert writer.saved().text == "First, changed\nSecond and more"
+
+
 def test_publish_waits_for_text_that_is_not_saved(writer, page):
     cut_off(page)
     writer.notes.fill("The riser was loose.")

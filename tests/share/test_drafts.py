@@ -13,12 +13,13 @@ from hypothesis import strategies as some
 from tests.share.sample import SECRET, published
 from tests.workspace.test_format_1_team import RELEASED, STORED
 from trainledger.errors import InputError
-from trainledger.reviews import drafting, drafts, exports, redactions
+from trainledger.reviews import drafting, drafts, exports, publishing, redactions
 from trainledger.reviews.document import document
 from trainledger.reviews.drafts import ConflictError
 from trainledger.reviews.masking import Masks, Names
 from trainledger.reviews.merging import merge
 from trainledger.reviews.notes import Action, Notes
+from trainledger.server.access import Viewer
 from trainledger.workspace import Workspace
 
 DRAIN, SPARES = Action(text="Drain gpu003"), Action(text="Keep two spares")
@@ -157,6 +158,27 @@ def test_masks_stay_with_the_draft_and_pass_to_the_next_review(workspace):
     published(workspace, pinned)
     both = Masks(users=True, servers=True)
     assert pinned.masks == drafting.create(workspace, None, "ana").masks == both
+
+
+def test_a_tab_that_shows_other_masks_than_the_drafts_publishes_nothing(workspace, opened):
+    draft = drafting.create(workspace, None, "ana")
+    page = opened("reviews")
+    drafts.mask(workspace, draft.id, "bo", servers=True)
+    page.button("publish-button").click().run()
+    assert "nothing was published" in page.error[0].value
+    assert [toggle.value for toggle in page.toggle[:2]] == [False, True]
+    page.button("publish-button").click().run()
+    assert [version.masked for version in publishing.versions(workspace, draft.id)] == ["servers"]
+
+
+def test_a_viewer_adds_a_mask_for_themselves_and_removes_none(workspace, opened):
+    draft = drafts.mask(workspace, drafting.create(workspace, None, "a").id, "a", servers=True)
+    page = opened("reviews")
+    page.session_state["viewer"] = Viewer("cy", False)
+    users, servers = page.run().toggle
+    assert (servers.value, servers.disabled) == (True, True)
+    assert users.set_value(True).run().toggle[0].value
+    assert drafts.load(workspace, draft.id) == draft
 
 
 @pytest.fixture
