@@ -68,4 +68,4 @@ except InputError as refusal:
     print(f"trainledger: {refusal}", file=sys.stderr)
     sys.exit(2)
 
-app = st.App(main, lifespan=warmup.lifespan, middleware=[gate], secrets=login.secrets())
+app = st.App(main, lifespan=session.lifespan, middleware=[gate], secrets=login.secrets())

@@ -28,7 +28,10 @@ def free_port():
 
 @contextmanager
 def serving(workspace, command=None, port=None, env=None):
-    """Serves `workspace` and yields the address. `command` holds `{port}` where that goes."""
+    """Serves `workspace` and yields the address. `command` holds `{port}` where that goes.
+
+    Nobody has to sign in, unless `command` or `env` says how.
+    """
     port = port or free_port()
     command = command or [
         sys.executable,
@@ -42,7 +45,12 @@ def serving(workspace, command=None, port=None, env=None):
         server = subprocess.Popen(
             [str(word).format(port=port) for word in command],
             cwd=ROOT,
-            env={**os.environ, "TRAINLEDGER_WORKSPACE": str(workspace), **(env or {})},
+            env={
+                **os.environ,
+                "TRAINLEDGER_WORKSPACE": str(workspace),
+                "TRAINLEDGER_SIGN_IN": "none",
+                **(env or {}),
+            },
             stdout=log,
             stderr=log,
         )

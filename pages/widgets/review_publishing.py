@@ -96,10 +96,10 @@ def publish(draft: Draft, review: Document) -> None:
         st.button("Publish", "publish-button", type="primary", on_click=asked)
     if refusal := st.session_state.pop("_unpublished", None):
         st.error(plain(refusal))
-    if session.settings().keys is None:
+    if session.settings().is_local:
         st.caption(
             "This server listens on this machine only, so nobody else can open its links. Send "
-            "the HTML file, or serve with `--host` or `--public-url`, and `--sign-in`."
+            "the HTML file, or serve with `--host` or `--public-url`."
         )
 
 

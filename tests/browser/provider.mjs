@@ -6,7 +6,14 @@ const [folder, port, redirect] = process.argv.slice(2);
 const { default: Provider } = await import(createRequire(`${folder}/`).resolve("oidc-provider"));
 
 new Provider(`http://127.0.0.1:${port}`, {
-  clients: [{ client_id: "trainledger", client_secret: "test", redirect_uris: [redirect] }],
+  clients: [
+    {
+      client_id: "trainledger",
+      client_secret: "test",
+      redirect_uris: [redirect],
+      post_logout_redirect_uris: [redirect],
+    },
+  ],
   claims: { email: ["email", "email_verified"], profile: ["name"] },
   conformIdTokenClaims: false,
   findAccount: (_, sub) => ({

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.driving import ROOT, free_port, serving, settle
+from tests.driving import ROOT, free_port, serving, settle, visit
 from tests.share.sample import SERVE, imported, published
 
 PACKAGES = ROOT / "build" / "oidc"
@@ -61,6 +61,15 @@ def test_openid_connect_lands_on_the_deep_link(browser, provider, tmp_path):
             expect(page.get_by_role("spinbutton", name="Price")).to_have_value("7.00")
             expect(page.get_by_text("· viewer")).to_be_visible()
             expect(page.get_by_role("button", name="Correct the cause")).to_have_count(0)
+
+            other, cookies = page.context.new_page(), page.context.cookies()
+            visit(other, f"{url}/sql")
+            page.get_by_role("link", name="Sign out").click()
+            page.get_by_role("button", name="Yes, sign me out").click()
+            for tab in (page, other):
+                expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
+            page.context.add_cookies(cookies)
+            assert page.goto(f"{url}/sql").status == 401
             page.context.close()
 
             for name, heading in (("ana@example.com", "Summary"), ("cy@example.org", "No access")):

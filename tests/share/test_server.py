@@ -7,7 +7,7 @@ import sys
 
 import httpx
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tests.driving import ROOT, free_port, serving
@@ -42,10 +42,10 @@ def opens_a_session(url, **headers):
 @pytest.mark.parametrize(
     ("arguments", "team", "said"),
     [
-        (["--host", "0.0.0.0"], None, "needs sign-in"),
-        (["--public-url", "https://t.example.com"], None, "needs sign-in"),
+        (["--host", "0.0.0.0", "--sign-in", "none"], None, "needs sign-in"),
+        (["--public-url", "https://t.example.com", "--sign-in", "none"], None, "needs sign-in"),
         (["--public-url", "t.example.com", "--sign-in", "token"], None, "Type it like"),
-        (["--sign-in", "tokn"], None, "neither `token` nor a file"),
+        (["--sign-in", "tokn"], None, "not `token`, `none` or a file"),
         ([], 'editors = ["a"]', "either an [oidc] or a [proxy]"),
         ([], PROXY.replace("0123", ""), "proxy.secret"),
     ],
@@ -62,7 +62,8 @@ def test_an_unsafe_server_does_not_start(cli, tmp_path, monkeypatch, arguments, 
 
 def test_plain_streamlit_has_the_gate_too(tmp_path):
     run = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={free_port()}"]
-    env = {**os.environ, "TRAINLEDGER_PUBLIC_URL": "https://t.example.com"}
+    given = {"TRAINLEDGER_PUBLIC_URL": "https://t.example.com", "TRAINLEDGER_SIGN_IN": "none"}
+    env = os.environ | given
     refused = subprocess.run(run, cwd=ROOT, env=env, capture_output=True, text=True, timeout=100)
     assert refused.returncode and "needs sign-in" in refused.stderr
     with serving(tmp_path / "workspace") as url, client(url) as http:
@@ -88,6 +89,10 @@ def test_tokens_roles_links_and_uploads(tmp_path):
         assert http.get(f"/r/{public.link}.json").json()["version"] == 1
         closed = (*ROUTES, f"/r/{private.link}", f"/r/{private.link}.csv")
         assert {http.get(path).status_code for path in closed} == {401}
+        for ending in ("", ".csv"):
+            slashed = http.get(f"/r/{public.link}{ending}/", follow_redirects=True)
+            assert (slashed.status_code, slashed.url.path) == (200, f"/r/{public.link}{ending}")
+        assert http.get(f"/team/{private.link}").status_code == 401
         assert http.get("/r/" + "0" * 48).status_code == 404
         assert not opens_a_session(url) and opens_a_session(url, **viewer)
 
@@ -109,6 +114,28 @@ def test_tokens_roles_links_and_uploads(tmp_path):
         assert http.get(f"/r/{private.link}").status_code == 200
         http.get("/sign-out")
         assert http.get("/").status_code == 401
+
+
+def test_signing_out_ends_one_session_for_good(tmp_path):
+    workspace, command = Workspace(tmp_path / "workspace"), [*SERVE, "--sign-in=token"]
+
+    def signed_in(url):
+        with client(url) as http:
+            answer = http.post("/sign-in", data={"token": token(workspace, "editor")})
+        return {"Cookie": answer.headers["set-cookie"].partition(";")[0]}
+
+    with serving(workspace.path, command) as url, client(url) as http:
+        leaver, stayer = signed_in(url), signed_in(url)
+        address = f"ws{url.removeprefix('http')}/_stcore/stream"
+        with connect(address, additional_headers=leaver, proxy=None) as tab:
+            http.get("/sign-out", headers=leaver)
+            with pytest.raises(ConnectionClosed, match="1008"):
+                tab.recv(timeout=60)
+        assert not opens_a_session(url, **leaver) and opens_a_session(url, **stayer)
+        assert http.put("/upload/a", headers=leaver).status_code == 401
+    with serving(workspace.path, command) as url, client(url) as http:
+        assert [http.get("/", headers=who).status_code for who in (leaver, stayer)] == [401, 200]
+    assert not any(path.stat().st_mode & 0o077 for path in workspace.path.rglob("*"))
 
 
 def test_a_proxy_is_believed_only_with_its_secret(tmp_path):

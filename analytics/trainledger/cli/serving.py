@@ -1,16 +1,17 @@
-"""Checks the server's settings, says where it is, and becomes Streamlit."""
+"""Checks the server's settings and becomes Streamlit."""
 
 import errno
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from trainledger.cli.output import say, warn
 from trainledger.errors import InputError
 from trainledger.locations import APP_DIR, workspace_dir
-from trainledger.server import access
+from trainledger.server import access, keys
+from trainledger.workspace.layout import Layout
 
 _USUAL_PORTS = range(8501, 8601)
 
@@ -27,7 +28,9 @@ def serve(
     os.environ.update({name: value for name, value in given.items() if value})
     allowed = access.from_environment(host, folder)
     port = _free_port(host, port)
-    _announce(allowed, port, folder)
+    if allowed.keys:  # A script may read them as soon as the port is open.
+        with suppress(OSError, InputError):  # The server says so when it tries in its turn.
+            keys.save(Layout(folder), allowed.keys)
     # Flags outrank any Streamlit configuration that the user has for other apps.
     settings = {
         "server.address": host,
@@ -38,10 +41,9 @@ def serve(
         "browser.gatherUsageStats": "false",
         "logger.hideWelcomeMessage": "true",
     }
-    if allowed.keys:
+    if not allowed.is_local:
         settings["client.showErrorDetails"] = "none"
     flags = [f"--{name}={value}" for name, value in settings.items()]
-    sys.stdout.flush()
     # -P: a pages/ or an app.py in the current folder must not be taken for ours.
     run = ["-P", "-m", "streamlit", "run", str(APP_DIR / "app.py")]
     os.execv(sys.executable, [sys.executable, *run, *flags])
@@ -59,16 +61,3 @@ def _free_port(host: str, wanted: int | None) -> int:
                     f"--host: cannot listen on {host!r}. Give an address of this machine."
                 ) from None
     raise InputError(f"--port: {port} is taken or not allowed. Choose another.")
-
-
-def _announce(allowed: access.Access, port: int, workspace: Path) -> None:
-    host = socket.gethostname() if allowed.host in ("0.0.0.0", "::") else allowed.host
-    url = allowed.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    say(f"Trainledger is starting at {url}\nWorkspace: {workspace}")
-    if allowed.keys is None:
-        return
-    say(f"Access tokens: {access.keys_path(workspace)}")
-    if allowed.team is None and sys.stdout.isatty():  # Never into a service's journal.
-        say(f"  editor: {allowed.keys.editor_token}\n  viewer: {allowed.keys.viewer_token}")
-    if url.startswith("http:") and not access.is_loopback(allowed.host):
-        warn(["Tokens and logs cross the network unencrypted. Put an HTTPS proxy in front."])

@@ -2,27 +2,28 @@
 
 import fnmatch
 import ipaddress
-import json
 import os
 import re
-import secrets
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from trainledger import config
 from trainledger.errors import InputError
+from trainledger.server.keys import SHORTEST_SECRET, Keys
+from trainledger.server.keys import load as load_keys
 from trainledger.workspace.layout import Layout
 
 SIGN_IN, PUBLIC_URL = "TRAINLEDGER_SIGN_IN", "TRAINLEDGER_PUBLIC_URL"
-_EVERYWHERE = ("0.0.0.0", "::")
-_SHORTEST_SECRET = 16
+EVERYWHERE = ("0.0.0.0", "::")
 
 
 @dataclass(frozen=True)
 class Viewer:
     name: str
     can_edit: bool
+    session: str = field(default="", repr=False)
+    """Names one sign-in in one browser. Empty for a bearer token, or behind a trusted proxy."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,27 +60,20 @@ class Team:
         return None
 
 
-@dataclass(frozen=True, repr=False)
-class Keys:
-    """Generated once for a workspace. Deleting their file signs everybody out at the next start."""
-
-    editor_token: str
-    viewer_token: str
-    cookie_secret: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Access:
     host: str = "127.0.0.1"
+    base: str = ""
+    """The path that all others start with: empty, or such as `/trainledger`."""
     public_url: str | None = None
     team: Team | None = None
     keys: Keys | None = None
     """None where there is no sign-in."""
 
     @property
-    def base(self) -> str:
-        """The path that all others start with: empty, or such as `/trainledger`."""
-        return urlsplit(self.public_url or "").path
+    def is_local(self) -> bool:
+        """Whether only this machine reaches the server."""
+        return self.public_url is None and is_loopback(self.host)
 
     @property
     def origin(self) -> str | None:
@@ -95,7 +89,7 @@ class Access:
         if self.public_url:
             return name == urlsplit(self.public_url).hostname
         # Its names are unknown then, but a foreign name brings no cookie and so gets nothing.
-        return self.keys is not None and self.host in _EVERYWHERE
+        return self.keys is not None and self.host in EVERYWHERE
 
 
 def is_loopback(host: str) -> bool:
@@ -106,23 +100,28 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def from_environment(host: str, workspace: Path) -> Access:
-    """Raises `InputError` rather than describe a server that others reach without signing in."""
-    sign_in, public_url = os.environ.get(SIGN_IN), os.environ.get(PUBLIC_URL)
+def from_environment(host: str, workspace: Path, base: str = "") -> Access:
+    """Raises `InputError` rather than describe a server that others reach without signing in.
+
+    `base` is the path to serve under, unless there is a public address. Nothing is written.
+    """
+    sign_in, public_url = os.environ.get(SIGN_IN) or "token", os.environ.get(PUBLIC_URL)
     public_url = _checked_url(public_url) if public_url else None
     layout = Layout(workspace)
     layout.exists()
-    if not sign_in:
-        if public_url or not is_loopback(host):
-            flag = "--public-url" if public_url else f"--host {host}"
-            raise InputError(
-                f"{flag} lets other people reach the logs, so it needs sign-in. Add `--sign-in "
-                "token` for a generated access token, or `--sign-in FILE.toml` for OpenID Connect "
-                f"or a trusted proxy (or set {SIGN_IN})."
-            )
-        return Access(host=host)
-    team = None if sign_in == "token" else _team(Path(sign_in), public_url)
-    return Access(host=host, public_url=public_url, team=team, keys=_keys(layout))
+    base = urlsplit(public_url).path if public_url else f"/{base.strip('/')}".rstrip("/")
+    access = Access(host=host, base=base, public_url=public_url)
+    if sign_in != "none":
+        team = None if sign_in == "token" else _team(Path(sign_in), public_url)
+        return replace(access, team=team, keys=load_keys(layout))
+    if not access.is_local:
+        flag = "--public-url" if public_url else f"--host {host}"
+        raise InputError(
+            f"{flag} lets other people reach the logs, so it needs sign-in. Leave out `--sign-in "
+            f"none` (or {SIGN_IN}=none) for a generated access token, or give `--sign-in "
+            "FILE.toml` for OpenID Connect or a trusted proxy."
+        )
+    return access
 
 
 def _checked_url(url: str) -> str:
@@ -143,16 +142,16 @@ def _checked_url(url: str) -> str:
 def _team(path: Path, public_url: str | None) -> Team:
     if not path.exists():
         raise InputError(
-            f"--sign-in: {str(path)!r} is neither `token` nor a file. Name a TOML file."
+            f"--sign-in: {str(path)!r} is not `token`, `none` or a file. Name a TOML file."
         )
     team = config.load(Team, path)
     if (team.oidc is None) == (team.proxy is None):
         raise InputError(f"{path}: give either an [oidc] or a [proxy] table.")
     if not team.editors and not team.viewers:
         raise InputError(f'{path}: nobody may come in. Add editors = ["you@example.com"].')
-    if team.proxy and len(team.proxy.secret) < _SHORTEST_SECRET:
+    if team.proxy and len(team.proxy.secret) < SHORTEST_SECRET:
         raise InputError(
-            f"{path}: proxy.secret is under {_SHORTEST_SECRET} characters long. "
+            f"{path}: proxy.secret is under {SHORTEST_SECRET} characters long. "
             "Make one with `openssl rand -hex 32`."
         )
     if team.oidc and not public_url:
@@ -160,27 +159,3 @@ def _team(path: Path, public_url: str | None) -> Team:
             f"{path}: OpenID Connect needs --public-url, to which the provider sends people back."
         )
     return team
-
-
-def keys_path(workspace: Path) -> Path:
-    return workspace / "access.json"
-
-
-def _keys(layout: Layout) -> Keys:
-    path = keys_path(layout.root)
-    if not path.exists():
-        with layout.writing(), layout.draft() as draft:
-            made = Keys(*(secrets.token_urlsafe(32) for _ in range(3)))
-            draft.write_text(json.dumps(asdict(made), indent=1) + "\n")
-            layout.publish(draft, path)
-    try:
-        keys = Keys(**json.loads(path.read_bytes()))
-        if all(
-            isinstance(key, str) and len(key) >= _SHORTEST_SECRET for key in vars(keys).values()
-        ):
-            return keys
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Serve as the user who owns it.") from None
-    except (ValueError, TypeError):
-        pass
-    raise InputError(f"{path} is damaged. Delete it, and new tokens will be generated.")

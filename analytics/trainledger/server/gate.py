@@ -2,18 +2,24 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import astuple
 
+import anyio
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trainledger.server import autosave, links, uploads
 from trainledger.server.access import Access, Viewer, is_loopback
-from trainledger.server.signing_in import OpenId, SignIn
+from trainledger.server.notices import here
+from trainledger.server.sessions import EndedSessions
+from trainledger.server.signing_in import Dashboard, SignIn
 from trainledger.workspace import Workspace
 
 _VIEWER = "x-trainledger-viewer"
+_HANG_UP = {"type": "websocket.close", "code": 1008}
+_LOOK_S = 1.0
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; "
     "frame-ancestors 'self'",
@@ -30,9 +36,13 @@ def viewer_of(headers: Mapping[str, str]) -> Viewer | None:
 class Gate:
     """ASGI middleware. It answers review links, uploads and sign-in itself."""
 
-    def __init__(self, app: ASGIApp, access: Access, workspace: Workspace, open_id: OpenId) -> None:
+    def __init__(
+        self, app: ASGIApp, access: Access, workspace: Workspace, dashboard: Dashboard
+    ) -> None:
         self.app, self.access, self.workspace = app, access, workspace
-        self.sign_in = SignIn(access, access.keys, open_id) if access.keys else None
+        self.sign_in = (
+            SignIn(access, access.keys, workspace.layout, dashboard) if access.keys else None
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -42,8 +52,10 @@ class Gate:
         viewer = self.sign_in.viewer(connection) if self.sign_in and not refusal else None
         if scope["type"] == "websocket":
             if refusal or (self.sign_in and viewer is None):
-                return await send({"type": "websocket.close", "code": 1008})
-            return await self.app(_admitted(scope, viewer), receive, send)
+                return await send(_HANG_UP)
+            if self.sign_in and viewer and viewer.session:
+                receive = _until_ended(viewer.session, self.sign_in.ended, receive, send)
+            return await self.app(self._admitted(scope, viewer), receive, send)
 
         async def guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -53,7 +65,7 @@ class Gate:
             await send(message)
 
         answer = refusal or await self._answer(Request(scope, receive), viewer)
-        return await (answer or self.app)(_admitted(scope, viewer), receive, guarded)
+        return await (answer or self.app)(self._admitted(scope, viewer), receive, guarded)
 
     def _refusal(self, connection: HTTPConnection) -> Response | None:
         host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
@@ -73,9 +85,8 @@ class Gate:
         """None lets the request through to the dashboard."""
         path, sign_in = request.scope["path"].removeprefix(self.access.base), self.sign_in
         known = sign_in is None or viewer is not None
-        if path.startswith(links.PREFIX):
-            found = await links.answer(request, self.workspace, path, known)
-            return found or (sign_in.challenge(request) if sign_in else links.gone())
+        if path.startswith((links.PREFIX, links.TEAM_PREFIX)):
+            return await self._review(request, path, known)
         if path.startswith(autosave.PREFIX):
             return await autosave.answer(request, self.workspace, path, known, viewer)
         if f"{path}/".startswith(uploads.PREFIX):
@@ -86,21 +97,60 @@ class Gate:
             return None
         if path == "/sign-in" and request.method == "POST":
             return await sign_in.begin(request)
-        if path == "/sign-out":
-            return sign_in.end()
-        if sign_in.oidc and path in sign_in.open_id.paths:
+        leaves = path == sign_in.dashboard.sign_out_path and viewer and viewer.session
+        if path == "/sign-out" or leaves:
+            return sign_in.end(request)
+        if sign_in.oidc and path in sign_in.dashboard.paths:
             return None
-        return sign_in.resume(request) if known else sign_in.challenge(request)
+        return sign_in.by_address(request) or (
+            sign_in.resume(request) if known else sign_in.challenge(request)
+        )
+
+    async def _review(self, request: Request, path: str, known: bool) -> Response:
+        prefix = links.PREFIX if path.startswith(links.PREFIX) else links.TEAM_PREFIX
+        name = path.removeprefix(prefix)
+        if name.endswith("/"):  # Served there, the page would have its downloads in another folder.
+            tidy = self.access.base + prefix + name.rstrip("/")
+            return RedirectResponse(here(request, path=tidy), 308)
+        if found := await links.answer(request, self.workspace, name, known):
+            return found
+        if self.sign_in is None:
+            return links.gone()
+        if self.sign_in.proxy and prefix == links.PREFIX:
+            return RedirectResponse(
+                here(request, path=self.access.base + links.TEAM_PREFIX + name), 303
+            )
+        return self.sign_in.challenge(request)
+
+    def _admitted(self, scope: Scope, viewer: Viewer | None) -> Scope:
+        """The request as the dashboard sees it."""
+        headers = MutableHeaders(raw=list(scope["headers"]))
+        del headers[_VIEWER]
+        if viewer:
+            headers[_VIEWER] = json.dumps(astuple(viewer))
+        if scope["type"] == "http" and self.access.origin == f"https://{headers.get('host')}":
+            scope = {**scope, "scheme": "https"}  # Else its redirects would lead to plain http.
+        if origin := headers.get("origin"):
+            # A proxy may have changed Host, and Streamlit meets an origin that differs from it by
+            # asking an outside service for this machine's address.
+            headers["host"] = origin.partition("://")[2]
+        return {**scope, "headers": headers.raw}
 
 
-def _admitted(scope: Scope, viewer: Viewer | None) -> Scope:
-    """The request as the dashboard sees it."""
-    headers = MutableHeaders(raw=list(scope["headers"]))
-    del headers[_VIEWER]
-    if viewer:
-        headers[_VIEWER] = json.dumps([viewer.name, viewer.can_edit])
-    if origin := headers.get("origin"):
-        # A proxy may have changed Host, and Streamlit meets an origin that differs from it by
-        # asking an outside service for this machine's address.
-        headers["host"] = origin.partition("://")[2]
-    return {**scope, "headers": headers.raw}
+def _until_ended(session: str, ended: EndedSessions, receive: Receive, send: Send) -> Receive:
+    """A websocket is admitted once, so this hangs up on it when its session ends."""
+
+    async def watched() -> Message:
+        while True:
+            message = None
+            with anyio.move_on_after(_LOOK_S):
+                message = await receive()
+            if message and message["type"] == "websocket.disconnect":
+                return message
+            if session in ended:
+                await send(_HANG_UP)
+                return {**_HANG_UP, "type": "websocket.disconnect"}
+            if message:
+                return message
+
+    return watched

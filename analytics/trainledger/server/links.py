@@ -10,6 +10,8 @@ from trainledger.server.notices import PRIVATE, notice
 from trainledger.workspace import Workspace
 
 PREFIX = "/r/"
+TEAM_PREFIX = "/team/"
+"""The same links, where a trusted proxy signs readers in: it lets `PREFIX` through without."""
 
 
 def gone() -> Response:
@@ -18,11 +20,11 @@ def gone() -> Response:
     return notice(404, "No review here", text)
 
 
-async def answer(request: Request, workspace: Workspace, path: str, known: bool) -> Response | None:
-    """None if the review is for the team and the reader is not `known`."""
+async def answer(request: Request, workspace: Workspace, name: str, known: bool) -> Response | None:
+    """`name` follows the prefix. None if the review is team-only and the reader not `known`."""
     if request.method not in ("GET", "HEAD"):
         return Response(status_code=405, headers={"Allow": "GET, HEAD"})
-    link, _, extension = path.removeprefix(PREFIX).partition(".")
+    link, _, extension = name.partition(".")
     try:
         found = await run_in_threadpool(publishing.opened, workspace, link, extension or "page")
     except InputError:  # Its message names paths on the server.

@@ -1,6 +1,9 @@
 """The few plain pages that are shown instead of the dashboard or a review."""
 
+from urllib.parse import quote
+
 from jinja2 import Template
+from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 PRIVATE = {
@@ -36,3 +39,10 @@ button { background: #0067a3; color: white; border: 0; cursor: pointer }
 def notice(status: int, title: str, text: str, **form: object) -> HTMLResponse:
     """`form` is a button's `action` and label, and whether to `ask_token`."""
     return HTMLResponse(_PAGE.render(title=title, text=text, **form), status, PRIVATE)
+
+
+def here(request: Request, *, path: str | None = None, query: str | None = None) -> str:
+    """The request's address, or a part of it replaced, without the origin that a proxy changes."""
+    if query is None:
+        query = request.scope["query_string"].decode("latin-1")
+    return quote(path or request.scope["path"]) + (f"?{query}" if query else "")

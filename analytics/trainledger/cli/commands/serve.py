@@ -11,18 +11,17 @@ def command(
     port: Annotated[
         int | None, Option(min=1, max=65535, metavar="N", help="Else the first free from 8501.")
     ] = None,
-    host: Annotated[
-        str, Option(metavar="ADDRESS", help="Where to listen. Beyond loopback needs --sign-in.")
-    ] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     public_url: Annotated[
         str | None,
-        Option(metavar="URL", help="The address of a proxy in front, for links. Needs --sign-in."),
+        Option(metavar="URL", help="The address of a proxy in front, for links."),
     ] = None,
     sign_in: Annotated[
         str | None,
         Option(
-            metavar="token|FILE",
-            help="A generated access token, or a TOML file for OpenID Connect or a trusted proxy.",
+            metavar="token|none|FILE",
+            help="A generated access token, by default; none, on loopback only; or a TOML file "
+            "for OpenID Connect or a trusted proxy.",
         ),
     ] = None,
     workspace: options.WorkspaceDir = None,

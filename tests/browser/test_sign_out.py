@@ -1,0 +1,48 @@
+from playwright.sync_api import expect
+
+from tests.driving import PATIENCE_MS, serving, settle, visit
+from tests.share.sample import SERVE, imported, published, token
+from trainledger.reviews import publishing
+
+COMMAND = [*SERVE, "--sign-in=token"]
+
+
+def test_signing_out_reaches_every_tab_and_the_way_back(browser, tmp_path):
+    workspace = imported(tmp_path)
+    with serving(workspace.path, COMMAND) as url, browser.new_context() as context:
+        first, second = context.new_page(), context.new_page()
+        # Each tab is opened from the printed address, as people do.
+        visit(second, f"{url}/run?price=7&token={token(workspace, 'editor')}")
+        visit(first, f"{url}/sql?token={token(workspace, 'editor')}")
+        assert "token" not in first.url + second.url
+        first.get_by_role("link", name="Sign out").click()
+        for tab in (first, second):
+            expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
+        first.go_back()
+        expect(first.get_by_role("heading", name="Sign in")).to_be_visible()
+
+        second.get_by_label("Access token").fill(token(workspace, "viewer"))
+        second.get_by_role("button", name="Sign in").click()
+        settle(second)
+        expect(second.get_by_text("viewer · viewer")).to_be_visible()
+        expect(second.get_by_role("spinbutton", name="Price")).to_have_value("7.00")
+
+
+def test_a_tab_that_slept_through_it_does_not_lend_its_role_to_the_next_person(browser, tmp_path):
+    workspace = imported(tmp_path)
+    link = published(workspace).link
+    with serving(workspace.path, COMMAND) as url, browser.new_context() as context:
+        page, refused = context.new_page(), []
+        visit(page, f"{url}/reviews?token={token(workspace, 'editor')}")
+        page.get_by_role("button", name="Revoke").first.click()
+        revoke = page.get_by_role("button", name="Revoke the link")
+        expect(revoke).to_be_enabled()
+        page.route("**/_stcore/health", lambda route: (refused.append(route), route.abort()))
+        context.request.get(f"{url}/sign-out", timeout=PATIENCE_MS)
+        while not refused:
+            page.wait_for_event("requestfailed")
+        context.request.get(f"{url}/?token={token(workspace, 'viewer')}", timeout=PATIENCE_MS)
+        page.unroute("**/_stcore/health")
+        expect(page.get_by_text("viewer · viewer")).to_be_visible()
+        expect(revoke).to_have_count(0)
+    assert publishing.opened(workspace, link, "page")
