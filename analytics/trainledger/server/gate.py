@@ -62,6 +62,9 @@ class Gate:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                # Back would show a page or a download from the cache without asking the gate.
+                if headers.get("cache-control", "no-cache") == "no-cache":
+                    headers["cache-control"] = "no-store"
             await send(message)
 
         answer = refusal or await self._answer(Request(scope, receive), viewer)
