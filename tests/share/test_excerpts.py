@@ -79,7 +79,7 @@ def test_only_the_evidence_is_quoted(line, quoted):
 
 @pytest.mark.parametrize("between", ["|", ",", "\t", "  "])
 def test_of_a_row_only_the_job_and_how_it_ended_are_quoted(between):
-    cells = ["41", "mine", "ana", "NODE_FAIL", "2026-03-02T09:09:03", "gpu[01-04,07]", "sbatch go"]
+    cells = ["41", "ana", "1004", "NODE_FAIL", "2026-03-02T09:09:03", "gpu[01-04,07]", "sbatch go"]
     quoted = row_excerpt(between.join(cells)).split(between[0])
     assert between[0].join(quoted) == between[0].join(["41", "…", *cells[3:6], "…"])
 

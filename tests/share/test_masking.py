@@ -161,7 +161,7 @@ def test_a_name_that_stood_in_its_place_once_is_known_elsewhere():
     [
         ("llama3-8b-sft-4129", "llama3-8b-sft-4129"),
         ("kim-llama3-8b_node-17", "…-llama3-8b_…"),
-        ("Oct12_10-22-33_thor", "name-1"),
+        ("Oct12_10-22-33_thor", "run-1"),
     ],
 )
 def test_a_run_keeps_the_plain_words_of_its_name(name, left):

@@ -39,7 +39,7 @@ _DROPPED = [
         # A parsed command line or configuration.
         (rf"\b(Namespace|\w*(?:Arguments|Args|Config))\(\w+={_REST}", rf"\1({CUT})"),
         # A URL's query and fragment.
-        (r"""(/[^\s?#'"]*[?#])[^\s'"]+""", rf"\1{CUT}"),
+        (r"""(?<![^\s'"])([^\s?#'"/]*+/[^\s?#'"]*+[?#])[^\s'"]+""", rf"\1{CUT}"),
     )
 ]
 _MAPPING = re.compile(rf"\{{\s*(?={_STRING}\s*:)(?:{_STRING}|[^'\"])*(?:\}}|$)")
@@ -49,9 +49,12 @@ _VARIABLE = re.compile(
     rf"(?<![\w-])([A-Z][A-Z0-9_]{{2,}}=|[a-z]+_proxy=)(?!{re.escape(MASK)}|(?:{_FIGURE}|0x\w+)\b)"
     rf"(?:{_STRING}|\S)+"
 )
+_STATE = (
+    r"(?i:completed|failed|node_fail|boot_fail|out_of_me\w*\+?|timeout|deadline|preempted|requeued"
+    r"|running|cancell?ed\+?|killed|crashed|error)"
+)
 _KEPT_CELL = re.compile(
-    r"(?:\w+=)?(?:[\d:.+TZ/ -]+|(?i:completed|failed|node_fail|boot_fail|out_of_me\w*\+?|timeout"
-    r"|deadline|preempted|requeued|running|cancell?ed\+?|killed|crashed|error|nan|inf)(?: by \d+)?"
+    rf"(?:\w+=)?(?:[\d:.+TZ/ -]+|{_FIGURE}|\d+_\d+|{_STATE}(?: by \d+)?"
     r"|[a-z][a-z-]*(?:\d[a-z\d]*|\[[\d,-]+\]))"
 )
 
@@ -85,6 +88,9 @@ def row_excerpt(line: str) -> str:
     between = between if line.count(between) >= 3 else " "
     cells = re.findall(rf'(?:"[^"]*"|\[[\d,-]+\]|[^{between}])+', line)
     kept = [cell if _KEPT_CELL.fullmatch(cell.strip('" ')) else CUT for cell in cells]
+    if re.search(_STATE, line):  # After a job's id, a whole number may be its user's.
+        numbers = [at for at, cell in enumerate(kept) if re.fullmatch(r" *(\w+=)?[\d_]+ *", cell)]
+        kept = [CUT if at in numbers[1:] else cell for at, cell in enumerate(kept)]
     joined = between.join(cell for at, cell in enumerate(kept) if kept[at : at + 2] != [CUT, CUT])
     return _shortened(without_payloads(joined))
 

@@ -47,8 +47,8 @@ class Aliases:
     Folders and unplaced names may be a user's or a server's, so either mask hides them.
     """
 
-    def __init__(self, names: Names, masks: Masks) -> None:
-        self._masks = masks
+    def __init__(self, names: Names, masks: Masks, run: str) -> None:
+        self._masks, self._run = masks, run.lower()
         self._shown: dict[str, str] = {}
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
         shapes = _any_of(name for name in names.servers if _is_telling(name)).replace("0", r"\d")
@@ -101,7 +101,7 @@ class Aliases:
         kept = self._plain_words(label)
         is_taken = self._shown.setdefault(kept.lower(), label.lower()) != label.lower()
         if CUT in kept and (is_taken or not re.search(r"[^\W\d_]{3}", kept)):
-            return self._alias("name", label)
+            return self._alias("run" if label.lower() == self._run else "name", label)
         return kept
 
     def _plain_words(self, label: str) -> str:

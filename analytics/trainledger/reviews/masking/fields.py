@@ -68,9 +68,9 @@ class _Named:
         lines = [line for incident in incidents for line in incident.get("evidence", ())]
         names |= Names.in_lines(line["text"] for line in lines)
         names = names.within(document)
-        self._aliases = aliases = Aliases(names, masks)
-        self.user, self.server, self.cluster = aliases.user, aliases.server, aliases.cluster
         run = document.get("run", {}).get("name", "")
+        self._aliases = aliases = Aliases(names, masks, run)
+        self.user, self.server, self.cluster = aliases.user, aliases.server, aliases.cluster
         runs = names.labels | {run.lower()} - {""}
         causes = {one["cause"].lower() for one in incidents if one["confidence"] != "corrected"}
         jobs = {one["job_id"].lower() for one in incidents if one["job_id"]}

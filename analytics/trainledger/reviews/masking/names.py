@@ -33,9 +33,9 @@ class Names:
         """From the records."""
         servers = {*analysis.faults["node"].unique(), *analysis.servers["node"].unique()}
         servers.update(source.options.host for source in analysis.sources)
-        servers.update(hosts.distinct(analysis.jobs["node_list"]))
         users = set(analysis.jobs["user"].unique())
-        labels = {run.name for run in analysis.runs}
+        jobs = analysis.jobs["job_id"]
+        labels = {run.name for run in analysis.runs} | {*jobs.filter(jobs.str.contains("[A-Za-z]"))}
         for run in analysis.runs:
             users.update(correction.author for correction in run.corrections)
             for attempt in run.attempts:
@@ -50,7 +50,7 @@ class Names:
             users=_lower(users),
             servers=_shapes(servers),
             clusters=_lower(clusters | {run.cluster for run in analysis.runs}),
-            labels=_lower(label for label in labels if not label.isdigit()),
+            labels=_lower(label for label in labels if re.search(r"[^\W\d_]", label)),
             causes=_lower(analysis.faults["cause"].unique()),
         )
 
