@@ -55,7 +55,9 @@ def show_damage(place: DeltaGenerator) -> None:
         more = [f"{len(damage) - 2:,} more files are damaged: see the Files tab."] * (
             len(damage) > 2
         )
-        place.error("\n\n".join(map(plain, [*damage[:2], *more])), icon=":material/error:")
+        place.container(key="damage").error(
+            "\n\n".join(map(plain, [*damage[:2], *more])), icon=":material/error:"
+        )
 
 
 def analysis() -> Analysis:

@@ -137,10 +137,10 @@ def test_every_change_is_told_beforehand(workspace, logs):
     assert told["Runs"][0].startswith(f"{run.name} changes")
     assert "incidents of unknown cause from 0 to 1" in told["Runs"][0]
     assert told["Fleet"] == ["Jobs: from 2 to 0.", "Faults: from 1 to 0."]
-    assert "sacct.txt" in told["Files"][0] and "Corrections" not in told
+    assert "sacct.txt" in told["Files"][0] and "PSU" not in str(told)
     told = said(workspace, trainer.id)
     assert told["Runs"] == [f"{run.name} is removed."]
-    assert "Note: PSU" in told["Corrections"][0]
+    assert "Note: PSU" in str(told)
     assert workspace.version() == version
     large = Workspace(workspace.path, apart_above=1)
     assert run.name in str(consequences(workspace.analysis(), large.deletion(others.id))["Runs"])

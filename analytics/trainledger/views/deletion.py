@@ -1,10 +1,10 @@
 """Everything that deleting an import will change, in words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from trainledger.books import Analysis, Run
-from trainledger.units import byte_size, counted, duration, percent
+from trainledger.units import byte_size, counted, duration, percent, when
 from trainledger.views.corrections import described
 from trainledger.views.sources import common_folder, run_sources
 from trainledger.workspace.deleting import Deletion, changed_files
@@ -32,13 +32,21 @@ def consequences(before: Analysis, deletion: Deletion) -> dict[str, list[str]]:
                 for name, label in _FLEET.items()
                 if (old := getattr(before, name).height) != (new := getattr(after, name).height)
             ],
-            "Corrections": list(_corrections(before, after)),
+            "Corrections that are kept, but apply only if the files return": list(
+                _corrections(before, after)
+            ),
         }
     found |= {"Files": list(_files(deletion)), "Remembered settings": list(_places(deletion))}
     return {heading: sentences for heading, sentences in found.items() if sentences}
 
 
 def _runs(before: Analysis, after: Analysis) -> Iterator[str]:
+    namesakes = Counter(run.name for run in before.runs)
+    names = {
+        run.id: run.name
+        + f" ({when(run.start) if run.dated else run.id})" * (namesakes[run.name] > 1)
+        for run in before.runs
+    }
     holders = {key: run for run in after.runs for key in _keys(run)}
     successors = {
         run: list(dict.fromkeys(holders[key] for key in _keys(run) if key in holders))
@@ -46,11 +54,11 @@ def _runs(before: Analysis, after: Analysis) -> Iterator[str]:
     }
     for run, found in successors.items():
         if not found:
-            yield f"{run.name} is removed."
+            yield f"{names[run.id]} is removed."
         elif found[1:]:
-            yield f"{run.name} falls into {len(found):,} runs."
+            yield f"{names[run.id]} falls into {len(found):,} runs."
         elif changes := _changes(run, found[0]):
-            yield f"{run.name} changes: {'; '.join(changes)}."
+            yield f"{names[run.id]} changes: {'; '.join(changes)}."
     continued = {run for found in successors.values() for run in found}
     yield from (f"{run.name} appears." for run in after.runs if run not in continued)
 
@@ -116,7 +124,7 @@ def _corrections(before: Analysis, after: Analysis) -> Iterator[str]:
     for run in before.runs:
         for made in run.corrections:
             if made.id not in still:
-                yield f"Kept, but not applied until the files return: {described(made)[:200]}"
+                yield f"{run.name}: {described(made)[:200]}"
 
 
 def _files(deletion: Deletion) -> Iterator[str]:
