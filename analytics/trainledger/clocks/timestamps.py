@@ -19,6 +19,7 @@ NO_CLOCK = -1
 
 _CLOCKS = pl.Series("clock", [*Clock, None], dtype=CLOCK)
 _BARE = r"^(?:<[0-9]+>)?\[ *[0-9]+\.[0-9]{6}\]|^\[?[12][0-9]{9}(?:\.[0-9]+|[0-9]{3})?[\] :,]"
+_SHORT_DATE = re.compile(r"^([0-9]{2})[-/]([0-9]{2})(?= )")
 _WITHIN_HOUR = re.compile(WITHIN_HOUR)
 
 
@@ -47,8 +48,10 @@ def stamp_in(text: pl.Expr) -> pl.Expr:
 class Stamps:
     """Reads the stamps of one file, and remembers what they say about its zone and dates."""
 
-    def __init__(self, date_order: DateOrder | None = None) -> None:
+    def __init__(self, date_order: DateOrder | None = None, *, day_first: bool = False) -> None:
         self.date_order = date_order
+        self.day_first = day_first
+        """Dates without a year, such as 03/04, have the day first."""
         self.zone: str | None = None
         """The first local zone that a stamp stated."""
         self.unclear_zone: str | None = None
@@ -90,6 +93,7 @@ class Stamps:
 
     def _learn(self, key: str) -> tuple[float, int, bool]:
         orders: tuple[DateOrder, ...] = (self.date_order or "mdy", "mdy", "dmy", "ymd")
+        key = _swapped(key) if self.day_first else key
         hour = next(filter(None, (read_hour(key, order) for order in orders)), None)
         if hour is None:
             return self._hours[None]
@@ -104,6 +108,16 @@ class Stamps:
     @property
     def met_yearless(self) -> bool:
         return any(clock == CODES[Clock.YEARLESS] for _, clock, _ in self._hours.values())
+
+    @property
+    def shows_day_first(self) -> bool:
+        """Whether its dates without a year are valid, or closer together, with the day first."""
+        keys = [key for key in self._hours if key and _SHORT_DATE.match(key)]
+        fits = []
+        for spelt in (keys, map(_swapped, keys)):
+            times = [hour.time for key in spelt if (hour := read_hour(key, "mdy"))]
+            fits.append((len(times), -(max(times, default=0) - min(times, default=0))))
+        return fits[1] > fits[0]
 
     @property
     def open_date(self) -> str | None:
@@ -133,6 +147,10 @@ class Stamps:
         if min(month_first, day_first) > 7 * DAY:
             return None
         return "mdy" if month_first <= day_first else "dmy"
+
+
+def _swapped(key: str) -> str:
+    return _SHORT_DATE.sub(r"\2/\1", key)
 
 
 def _split(stamps: pl.Series) -> tuple[list[str], NDArray[np.int64], NDArray[np.float64]]:

@@ -43,7 +43,9 @@ def spelling(head: bytes) -> Spelling:
     text = head.decode(codec, "replace").encode() if codec else head
     controls = text.translate(None, _NOT_CONTROL)
     # One control character, however common, is a separator; many kinds are not text.
-    if len(controls) > len(text.replace(b"\0", b"")) / 20 and len(set(controls)) > 3:
+    # A format that wraps much text, such as W&B's, shows itself by a NUL in its signature.
+    dense = len(controls) > len(text.replace(b"\0", b"")) / 20
+    if (dense or text.find(b"\0", 0, 8) > 0) and len(set(controls)) > 3:
         return Spelling(binary=True)
     progress_bar = text.startswith(b"\r") and b"%" in text
     returns = b"\r" in text and b"\n" not in text and not progress_bar

@@ -69,11 +69,16 @@ def _of_fresh_start(later: Summary, earlier: Summary, strength: Strength) -> Dif
     lengths = {later.final_step, earlier.final_step} - {None}
     if len(lengths) > 1 and not crashed:  # After a crash, a smaller batch makes more steps.
         return Difference("configuration", False)
-    if strength is Strength.IDENTITY:
+    may_be_done = earlier.ending in (Ending.OPEN, Ending.CLEAN_EXIT) and earlier.final_step is None
+    # Two launches that stop on the same late step without an error are repeats of one experiment.
+    stop_alike = (
+        later.last_step == earlier.last_step and (later.last_step or 0) > 2 * later.interval
+    )
+    if strength is Strength.IDENTITY and not (may_be_done and stop_alike):
         return None
     if later.trainer != earlier.trainer:
         return Difference("trainer", True)
-    if earlier.ending in (Ending.OPEN, Ending.CLEAN_EXIT) and earlier.final_step is None:
+    if may_be_done:
         return Difference("may have completed", False)
     if earlier.saves and not crashed and later.file.value != earlier.file.value:
         return Difference("ignores its checkpoint", False)

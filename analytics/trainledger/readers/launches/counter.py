@@ -12,6 +12,7 @@ _FIRST_DATE = 1e8
 """Smaller times are elapsed seconds, which start again with each launch."""
 _START_UP_LINES = 3
 _RECENT = 64
+_LEAST_COLLISIONS = 4
 
 
 def without_garbled(steps: pl.DataFrame, start_up_lines: Sequence[int]) -> pl.DataFrame:
@@ -55,6 +56,22 @@ def falls(steps: pl.DataFrame, *, console: bool) -> set[int]:
     unstamped = rows[fallen & np.isnan(later_s)]
     late = _late_bursts(steps, unstamped) if console else _repeat_losses(steps, unstamped, _RECENT)
     return {*found.tolist(), *unstamped[~late].tolist()}
+
+
+def first_collision(steps: pl.DataFrame, fallen: set[int]) -> int | None:
+    """The line from which several trainings write at once: the counter keeps leaping to and fro.
+
+    A restart needs time to get back to where it was. These are back within two records.
+    """
+    step, time = steps["step"].to_numpy(), steps["time"].to_numpy()
+    rows = np.array(sorted(row for row in fallen if row + 2 < step.size), np.int64)
+    if rows.size < _LEAST_COLLISIONS:
+        return None
+    gained = np.diff(step)
+    far = step[rows - 1] - step[rows] > 4 * np.median(gained[gained > 0])
+    back = np.maximum(step[rows + 1], step[rows + 2]) > step[rows - 1]
+    rows = rows[far & back & (time[rows] > _FIRST_DATE)]
+    return int(steps["line"][int(rows[0])]) if rows.size >= _LEAST_COLLISIONS else None
 
 
 def _ranks(steps: pl.DataFrame) -> NDArray[np.int64]:

@@ -100,6 +100,14 @@ class Log:
         return {place for mark, place in placed if mark.kind == Event.RESTORE_END}
 
     @cached_property
+    def of_one_writer(self) -> set[str | None]:
+        """The announcements that come thrice or more and never close together, as ranks' would."""
+        times: dict[str | None, list[float]] = {}
+        for mark in filter(is_announcement, self.marks):
+            times.setdefault(mark.value, []).append(mark.time)
+        return {line for line, at in times.items() if at[2:] and np.diff(at).min() > MINUTE / 2}
+
+    @cached_property
     def routine(self) -> set[str | None]:
         """The guessed opening lines that mostly stand amid training, and so open nothing."""
         votes: dict[str | None, dict[int, bool]] = {}

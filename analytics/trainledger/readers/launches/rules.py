@@ -62,7 +62,9 @@ def _restarts_start_up(log: Log, launch: Current, at: int) -> bool:
         firm = mark.hint in (None, Hint.ONCE)
         return firm and launch.ending is not None and launch.announcement is None
     apart_s = abs((mark.time if announces else log.time_from(at)) - earlier.time)
-    if apart_s > (_RANKS_APART_S if announces else _LONGEST_START_UP_S):
+    if mark.value in log.of_one_writer or apart_s > (
+        _RANKS_APART_S if announces else _LONGEST_START_UP_S
+    ):
         return True
     if launch.ending is None:
         return False

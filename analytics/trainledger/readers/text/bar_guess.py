@@ -1,6 +1,7 @@
 """Finds the progress bar that counts the training steps of an unknown trainer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -10,13 +11,18 @@ from trainledger.readers.text.patterns import Patterns
 
 _TRAINING_LABEL = r"(?i)train|epoch|\bep\b|step|\biter|fine.?tun|^[0-9]+/[0-9]+ +[0-9.]+G"
 _LOSS = r"(?i)loss\w*\W{1,3}(?:[0-9]|nan)"
+_FIGURE = r"[0-9]\.[0-9]{2}"
+"""A label that shows figures names no task."""
 _TRAINER = (
     r"(?i)wandb: |deepspeed|torch[/.]distributed|train\w*\.py|gradient checkpointing|\.backward\("
-    r"|probably TRAIN this model|utils/checkpoint\.py"
+    r"|probably TRAIN this model|utils/checkpoint\.py|autograd/|saving (?:model|checkpoint)"
 )
 _INFERENCE = r"(?i)Running (?:Prediction|Evaluation)|for open-end generation|\binference\b"
 _LONG_BAR_S = 120
 _KERAS = r"^ *([0-9]+)/{total} (?:\[[=>.]+\] -|━+|-) .*loss"
+
+Kind = dict[str, Any]
+"""What all bars with one total have in common."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ def _tqdm(texts: pl.DataFrame) -> Bar | None:
             .then(2)
             .when(label.str.contains(_TRAINING_LABEL).any())
             .then(1)
-            .when((label == "").all() & (pl.first("total") > 0))
+            .when(((label == "") | label.str.contains(_FIGURE)).all() & (pl.first("total") > 0))
             .then(0),
             seconds=seconds.filter((seconds.shift(-1) < seconds).fill_null(True)).sum(),
             word=label.str.extract("[A-Za-z]+", 0).drop_nulls().last(),
@@ -86,8 +92,10 @@ def _tqdm(texts: pl.DataFrame) -> Bar | None:
     if kinds.is_empty():
         return None
     best, *others = kinds.iter_rows(named=True)
+    if inner := next((kind for kind in others if _counts_batches(kind, best)), None):
+        best, others = inner, []
     interrupted = _is_interrupted_evenly(drawn.filter(pl.col("total") == best["total"]))
-    if not best["rank"] and not _trains(texts["text"], best["seconds"], interrupted=interrupted):
+    if not best["rank"] and not _trains(texts["text"], best, interrupted=interrupted):
         return None
     chosen = [best]
     for kind in others:  # The same loop over other data, before or after.
@@ -107,6 +115,13 @@ def _tqdm(texts: pl.DataFrame) -> Bar | None:
     return Bar(patterns, own, labelled=best["rank"] > 0, whole_run=interrupted and not best["rank"])
 
 
+def _counts_batches(kind: Kind, outer: Kind) -> bool:
+    """Whether this is a training bar that runs inside a bar of epochs."""
+    of_epochs = (outer["word"] or "").lower().startswith("epoch") and kind["total"] > outer["total"]
+    inside = outer["first"] < kind["first"] < outer["last"]
+    return bool(of_epochs and inside and kind["rank"] and kind["word"] != outer["word"])
+
+
 def _is_interrupted_evenly(drawn: pl.DataFrame) -> bool:
     """A bar is wiped and drawn again for each loss that its loop prints to the other stream."""
     running = pl.col("count").is_between(1, pl.col("total") - 1)
@@ -116,9 +131,12 @@ def _is_interrupted_evenly(drawn: pl.DataFrame) -> bool:
     return len(gaps) >= 2 and usual != 1 and (gaps == usual).sum() >= 0.8 * len(gaps)
 
 
-def _trains(lines: pl.Series, seconds: float, *, interrupted: bool) -> bool:
+def _trains(lines: pl.Series, bar: Kind, *, interrupted: bool) -> bool:
     """Whether a job whose longest bar has no label is a training job."""
-    losses = lines.filter(lines.str.contains(_LOSS))
+    seconds, has_loss = bar["seconds"], lines.str.contains(_LOSS)
+    if seconds < _LONG_BAR_S and has_loss.sum() > 3 and has_loss.arg_true()[0] > bar["last"]:
+        return False  # It loaded the data for a loop that draws no bar.
+    losses = lines.filter(has_loss)
     if (~losses.str.contains(r"(?i)(?:val\w*|test|dev).?loss")).sum() > 1 or (
         losses.str.contains("(?i)train|epoch").any()
     ):

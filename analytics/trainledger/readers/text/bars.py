@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from trainledger.readers.text import inner_loops
 from trainledger.readers.text.grammar import TEXT, Mark, count, seconds_in
 from trainledger.records import Event, Setting
 
@@ -96,7 +97,7 @@ def training_only(frame: pl.DataFrame, marks: Sequence[Mark]) -> pl.DataFrame:
     if "loss" in frame.columns:
         shown = frame.with_columns(pl.col("step", "total").forward_fill())
         running = shown.filter(pl.col("loss").is_not_null() & (pl.col("step") < total))
-        totals += running["total"].unique().to_list()
+        totals += list(set(running["total"]) - set(inner_loops.nested_totals(frame)))
     if not totals:
         longest = frame.drop_nulls("total").sort("elapsed_s", nulls_last=False)
         totals = longest["total"].tail(1).to_list()

@@ -8,14 +8,33 @@ from itertools import islice
 from trainledger.clocks.timestamps import stamp_in
 from trainledger.readers.finder import finder_for
 from trainledger.readers.lines import Lines, blocks, distinct, holding
-from trainledger.readers.text import patterns
-from trainledger.readers.text.grammar import TEXT, Grammar, is_code
+from trainledger.readers.text import patterns, phrases, step_guess
+from trainledger.readers.text.grammar import TEXT, Grammar, Hint, Mark, Rule, is_code, setting
 from trainledger.readers.text.guess import guess
 from trainledger.readers.text.scanner import step_texts
 from trainledger.readers.text.trainers import catalogue
 from trainledger.readers.text.trainers.catalogue import Trainer
+from trainledger.records import Event, Setting
+
+_LOSS_VALUE = r"\s*[:=]\s*[0-9]+\.[0-9]{2}"
+
+
+def _may_train(_: re.Match[str]) -> list[Mark]:
+    return [setting(Setting.STEPS_OPTIONAL, "true")]
+
 
 LAUNCHER = Grammar(name="launcher")
+
+UNNUMBERED = Grammar(
+    name="general",
+    rules=tuple(
+        Rule(word, Event.INITIALISED, rf"{word}{_LOSS_VALUE}", hint=Hint.GUESSED, more=_may_train)
+        for word in ("loss", "Loss")
+    ),
+    patterns={"finish": phrases.USUAL["finish"]},
+    inferred=True,
+)
+"""A training loop that prints its losses and no step. It gives attempts and causes alone."""
 
 _TRIED_LINES = 5000
 _ENOUGH_STEPS = 5
@@ -28,6 +47,7 @@ def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
     own = patterns.from_toml(profile)
     announced: Trainer | None = None
     guessed: Grammar | None = None
+    stepless = LAUNCHER
     for lines in blocks(chunks):
         if own and fits(own, lines):
             return patterns.grammar_of(own, inferred=False)
@@ -41,9 +61,17 @@ def choose(chunks: Iterable[bytes], profile: str | None = None) -> Grammar:
             guessed = patterns.grammar_of(found, inferred=True)
             if not (announced or own):
                 break
+        elif not guessed and _prints_losses(lines):
+            stepless = UNNUMBERED
     if guessed and announced:
         return _fork_of(announced, guessed)
-    return guessed or (announced.grammar() if announced else LAUNCHER)
+    return guessed or (announced.grammar() if announced else stepless)
+
+
+def _prints_losses(lines: Lines) -> bool:
+    texts = [text for word in ("loss", "Loss") for text in islice(holding(lines.data, word), 200)]
+    of_training = (text for text in texts if not re.search(step_guess.EVALUATING, text))
+    return sum(bool(re.search(f"oss{_LOSS_VALUE}", text)) for text in of_training) >= _MANY_MORE
 
 
 def known_in(data: bytes) -> tuple[Trainer | None, Trainer | None]:

@@ -19,7 +19,7 @@ from trainledger.readers.text.guess import guess
 _LARGEST = 1_000_000
 _HEAD = 10_000
 _NOTEBOOK = re.compile(r'\{\s*"(?:cells|nbformat)":')
-_TRACKER_DEBUG = re.compile(r"\S+ \S+ \w+ +\S+:\d+ \[(?:wandb_\w+|internal)\.py:\w+\(\):\d+\] ")
+_TRACKER_DEBUG = re.compile(r"\S+ \S+ \w+ +\S+ *:\d+ \[(?:wandb_\w+|internal)\.py:\w+\(\):\d+\] ")
 _SHELL = re.compile(r"^(?:export \w+=|source \S|set -[a-z])", re.MULTILINE)
 _PYTHON = re.compile(r"^(?:import \w|from \S+ import |def \w+\(|class \w)", re.MULTILINE)
 _OPENS_MARKDOWN = re.compile(r"\s*(?:#{1,3} \S|---\n|\[!\[|!\[|<(?:!--|div|p|h1|a|img)\b)")

@@ -40,7 +40,7 @@ def judged(parsed: Parsed, grammar: Grammar, sample: str) -> Parsed | None:
         return replace(parsed, profiled=profiled, notices=(*guessed, *parsed.notices))
     if grammar.name == "huggingface":
         return replace(parsed, notices=(notice("progress_bar_absent"), *parsed.notices))
-    if grammar.steps and not grammar.inferred:
+    if grammar is choosing.UNNUMBERED or (grammar.steps and not grammar.inferred):
         return parsed
     events = parsed.tables.get("events")
     told = (

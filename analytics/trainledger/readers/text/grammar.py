@@ -137,6 +137,8 @@ class StepLines:
     """The declared last step, or with `epoch`, the steps in an epoch."""
     trailing: bool = False
     """Fields may stand on the lines after their step's, which then hold a literal too."""
+    headed: bool = False
+    """The step stands in a heading, and the line below it that gives its loss marks its end."""
     bars: bool = False
     """Steps are drawings of progress bars, of which one is the training loop's."""
     wraps: bool = False

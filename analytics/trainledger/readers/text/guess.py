@@ -7,7 +7,15 @@ import numpy as np
 import polars as pl
 
 from trainledger.clocks.spellings import STAMP
-from trainledger.readers.text import bar_guess, bars, phrases, stamp_origin, step_guess, time_guess
+from trainledger.readers.text import (
+    bar_guess,
+    bars,
+    phrases,
+    stamp_origin,
+    step_guess,
+    table_guess,
+    time_guess,
+)
 from trainledger.readers.text.grammar import NUMBER, TEXT, number
 from trainledger.readers.text.patterns import AUTO, Patterns
 from trainledger.readers.text.step_guess import Slot
@@ -18,6 +26,10 @@ _HINTS = r"(?i)loss|step|iter|epoch|batch|update|train|\blr\b|tick|[0-9] ?/ ?[0-
 _EPOCH = r"(?i)\b(?:epoch|ep)(?:\(train\)| num\w*| no)?[\s:=#\[(_]*"
 _NAMED_EPOCH = rf"{_EPOCH}([0-9]+)(?:[^0-9.%]|\.\s|$)"
 _HEADING = r"(?i)(?:^|[\]:=*#-] ?|start\w* )epoch[\s:=#\[(]*([0-9]+)\s*(?:/\s*[0-9]+)?\W*$"
+_LOSS_BELOW = (
+    r"(?i)(?:^|[\]|>-] |INFO\W+)\s*(?:(?:average|avg|mean|epoch|train|training)\W{1,2})*"
+    rf"(?:train_)?loss{_SEPARATOR}({NUMBER})"
+)
 _EPOCHS = (
     rf"{_EPOCH}[0-9]+\s*(?:/|of)\s*([0-9]+)(?:[^0-9]|$)",
     r"""(?i)(?:^|[^\w -] ?|\s\s|(?:total|max|scheduled|num|of) )"""
@@ -48,7 +60,7 @@ def guess(lines: pl.Series) -> Patterns | None:
         bar = bar_guess.training_bar(lines)
         if bar and (bar.labelled or not patterns or _runs_inside(patterns, bar, lines)):
             patterns = _from_bar(bar, telling)
-    if not patterns:
+    if not (patterns := patterns or _from_headings(telling) or table_guess.table_patterns(lines)):
         return None
     if launch := _launch(lines.head(200).to_list(), patterns["step"]):
         patterns["launch"] = launch
@@ -82,7 +94,7 @@ def _from_lines(telling: pl.Series) -> tuple[dict[str, str], bool]:
         patterns |= _epoch_count(own["text"], telling)
     patterns |= _values(own)
     stamped = "\x01" in marked[step.rows[-1]]
-    if not stamped:
+    if not stamped and len(step.rows) > 1:
         patterns |= time_guess.time_patterns(own, step.values, telling, by_epoch=by_epoch)
     return patterns, stamped
 
@@ -112,6 +124,18 @@ def _from_bar(bar: bar_guess.Bar, telling: pl.Series) -> dict[str, str]:
     else:
         patterns |= _epoch_count(own["text"], telling)
     return patterns | _values(own) | dict(bar.patterns)
+
+
+def _from_headings(telling: pl.Series) -> dict[str, str]:
+    """For a loop that announces each epoch on one line, and gives its loss on a later one."""
+    headings = telling.filter(telling.str.contains(_HEADING))
+    losses = telling.filter(telling.str.contains(_LOSS_BELOW))
+    if headings.str.extract(_HEADING).n_unique() < 2 or len(losses) < 0.7 * len(headings):
+        return {}
+    patterns = {"step": _HEADING, "loss_below": _LOSS_BELOW} | _epoch_count(headings, telling)
+    if telling.str.contains(time_guess.EPOCH_TIME).any():
+        patterns["epoch_time"] = time_guess.EPOCH_TIME
+    return patterns
 
 
 def _epoch_count(own: pl.Series, telling: pl.Series) -> dict[str, str]:

@@ -25,6 +25,9 @@ SIGNS = re.compile(
 )
 """Shows that a file without steps is a job's output all the same."""
 
+ABORTED = "aborted"
+"""The `name` of the mark on the line with which srun answers a kill."""
+
 _REASONS = {
     "TIME LIMIT": Ending.TIME_LIMIT,
     "PREEMPTION": Ending.PREEMPTED,
@@ -88,6 +91,17 @@ def with_kill_times(marks: list[Mark], steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def settle_step_cancel(marks: list[Mark]) -> None:
+    """A step was cancelled from outside if srun answers its kill, and names no task that failed."""
+    first = next((m for m in marks if m.kind == Event.END or m.name == ABORTED), None)
+    ends = [mark for mark in marks if mark.kind == Event.END]
+    answered = first is not None and first.name == ABORTED
+    if answered and ends and _is_slurms(ends[0]) and ends[0].name == Ending.CRASHED:
+        ends[0].name = Ending.CANCELLED
+    for mark in marks:
+        mark.name = None if mark.name == ABORTED else mark.name
+
+
 def _is_slurms(mark: Mark) -> bool:
     slurms = mark.kind == Event.END and mark.hint in (Hint.SCHEDULER, Hint.WEAK)
     return slurms and bool(re.fullmatch(r"[\d-]{10}T[\d:]{8}", mark.value or ""))
@@ -121,7 +135,7 @@ _CANCELLED = r"(?P<job>\d+(?:_\d+)?)\S* ON \S+ CANCELLED AT (?P<value>\S+) "
 # What a shell says of a command that a signal ended: alone, behind a bar, or naming the command.
 _SHELL = (
     r"(?:^|[\])] ?){signal}(?: \(core dumped\))?\s*$"
-    r"|(?:: line \d+: +\d+|^\[\d+\][+-]?) +{signal} .*(?:python|deepspeed|accelerate|run|\$)"
+    r"|(?:: line \d+: +\d+|^\[\d+\][+-]?) +{signal} .*(?:python|deepspeed|accelerate|run|train|\$)"
 )
 _ECHOED = r"^[\s#=*>|-]*(?i:slurm|pbs|lsb|lsf)?[ _]?"
 _ECHOED_ID = rf"{_ECHOED}(?i:job[ _]?id) *[=:] *(?P<value>[1-9]\d{{2,9}}(?:_\d+)?)(?:[.\s,]|$)"
@@ -149,6 +163,7 @@ RULES = (
         Hint.WEAK,
         _job,
     ),
+    Rule("srun: Job step aborted", Event.ALIVE, name=ABORTED),
     Rule("] error: ", Event.ALIVE, r"\[[\d-]{10}T[\d:.]{12}\] error: ", hint=Hint.SCHEDULER),
     Rule("srun: error: ", Event.END, "Node failure on", Ending.NODE_FAILURE, Hint.WEAK),
     Rule(

@@ -75,7 +75,7 @@ def _intervals(
         known.append((last, len(lines)))
     for step, count in known:
         for logged in (count, count - 1):  # `logging_first_step` adds a line.
-            low, high = (step - base) / (logged + 1), (step - base) * 1.01 / max(logged, 1)
+            low, high = (step - base) * 0.99 / (logged + 1), (step - base) * 1.01 / max(logged, 1)
             fitting = range(int(low) + 1, int(high) + 1)[-1000:]
             yield from sorted(fitting, key=lambda each: (-roundness(each), -each))[:1]
 

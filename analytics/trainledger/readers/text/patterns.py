@@ -21,6 +21,7 @@ VALUES = {
     "epoch": "The epoch, where the step counts within it; `auto` if no line numbers them.",
     "epochs": "How many epochs the run is to train. Any line may say so.",
     "loss": "The training loss.",
+    "loss_below": "The training loss, where the step stands in a heading above it.",
     "grad_norm": "The gradient norm.",
     "learning_rate": "The learning rate.",
     "elapsed": "Time since the start. Used where step lines have no date.",
@@ -132,6 +133,7 @@ def grammar_of(patterns: Patterns, *, inferred: bool) -> Grammar:
         "epoch": ("epoch", count),
         "epochs": ("epochs", count),
         "loss": ("loss", number),
+        "loss_below": ("loss", number),
         "grad_norm": ("grad_norm", number),
         "learning_rate": ("learning_rate", number),
         "elapsed": ("elapsed_s", seconds),
@@ -147,7 +149,7 @@ def grammar_of(patterns: Patterns, *, inferred: bool) -> Grammar:
         fields["sampled"] = pl.lit(True)
     may_hold = pl.any_horizontal(
         TEXT.str.contains(given[name])
-        for name in ("step", "epoch", "epochs", "epoch_time")
+        for name in ("step", "epoch", "epochs", "epoch_time", "loss_below")
         if name in given
     )
     if "skip" in given:
@@ -160,6 +162,7 @@ def grammar_of(patterns: Patterns, *, inferred: bool) -> Grammar:
         quick_step=step_number(given["step"]),
         fields=fields,
         bars=given.get("elapsed") == bars.ELAPSED,
+        headed="loss_below" in given,
         wraps=wraps,
     )
     return Grammar(name="general", steps=steps, patterns=given, inferred=inferred)

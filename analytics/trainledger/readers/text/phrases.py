@@ -39,7 +39,7 @@ USUAL = {
     r"|\bon the .*test images|验证集",
     "finish": r"(?i)\b(?:training|fine-?tuning|optimization) (?:is |has |was |successfully )?"
     r"(?:complete|finished|done|ended|took)|\b(?:finished|completed|done|end of) training"
-    r"|\btotal training time|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
+    r"|\btotal train(?:ing)? time|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
     r"|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)|训练(?:完成|结束)",
 }
 """How most trainers put it."""
@@ -47,7 +47,7 @@ USUAL = {
 # One of these is in every line that a usual pattern matches, and they are quicker to look for.
 _CLUES = (
     "(?i)resum|restor|continu|loaded|sav[ei]|stored|writing|wrote|dumping|snapshot|checkpoint"
-    "|val|test|dev|training|tuning|optimization|completed|early|保存|训练|验证"
+    "|val|test|dev|training|train time|tuning|optimization|completed|early|保存|训练|验证"
 )
 _DENIAL = re.compile(
     r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|would|unable|tokenizer|config\w*|if|def"

@@ -9,6 +9,7 @@ import polars as pl
 from trainledger.clocks.date_order import ambiguous
 from trainledger.clocks.timestamps import DateOrder, Stamps
 from trainledger.clocks.years import date_in_name
+from trainledger.errors import InputError
 from trainledger.notices import notice
 from trainledger.readers.base import Parsed
 from trainledger.readers.launches import counter
@@ -93,12 +94,16 @@ def _scanned(
 
     stamps = Stamps(order)
     found, around = scan_with(stamps)
+    if not grammar.date_order and stamps.shows_day_first:
+        found, around = scan_with(stamps := Stamps(order, day_first=True))
     told = found.steps.height or any(m.kind == Event.END or is_announcement(m) for m in found.marks)
     if not (stamps.open_date and told):
         return found, around
     if (evident := stamps.evident_order(date_in_name(path[-200:]))) is None:
         raise ambiguous(stamps.open_date)
-    return (found, around) if evident == (order or "mdy") else scan_with(Stamps(evident))
+    if evident == (order or "mdy"):
+        return found, around
+    return scan_with(Stamps(evident, day_first=stamps.day_first))
 
 
 def _cut(
@@ -108,6 +113,11 @@ def _cut(
     opening = [mark.line for mark in marks if mark.kind == Event.LAUNCH or mark.kind in START_UP]
     steps = counter.without_garbled(steps, opening)
     records, falls = Steps.of(steps), counter.falls(steps, console=True)
+    if line := counter.first_collision(steps, falls):
+        raise InputError(
+            f"from line {line:,} on, the steps of two or more trainings alternate in it.",
+            remedy="Give each training its own output file, or the log that each wrote itself.",
+        )
     if by_elapsed:
         falls |= {records.before(line) for line in elapsed.resets(steps)}
     stamped = signals["line"].filter(signals["time"].is_not_null()) if signals.height else ()
@@ -166,6 +176,7 @@ def _events(
     done = 0
     for group, part, report in zip(groups, parts, reported, strict=True):
         own_steps = Steps.of(part)
+        launchers.settle_step_cancel(group)
         own = tidied(_with_total(group, part), own_steps, relaunched=group is not groups[-1])
         opened = max((at + 1 for at, m in enumerate(own) if m.kind == Event.LAUNCH), default=0)
         above, below = (

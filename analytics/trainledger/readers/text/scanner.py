@@ -206,7 +206,8 @@ class _Scanner:
         steps = texts.lazy().with_columns(*columns, **spec.fields).collect(engine="in-memory")
         if missing := steps["step"].null_count():
             self.found.rejected += missing * spec.strict
-            kept = [name for name in spec.fields if spec.trailing or name in BETWEEN_STEPS]
+            below = spec.trailing or spec.headed
+            kept = [name for name in spec.fields if below or name in BETWEEN_STEPS]
             steps = steps.filter(pl.any_horizontal(pl.col("step", *kept).is_not_null()))
         if steps.is_empty():
             return None

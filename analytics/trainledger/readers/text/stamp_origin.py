@@ -36,7 +36,8 @@ def speaker(text: str, stamp: str, by_date_command: bool) -> Event | None:
         return Event.WRAPPER_START
     before = text.partition(stamp)[0]
     near_start = len(before) - max(map(before.rfind, ("\r", "/it]", "it/s]"))) <= _LONGEST_PREFIX
-    return Event.ALIVE if near_start or before.endswith("datetime: ") else None
+    trails = text.rstrip().endswith(f" [{stamp}]")
+    return Event.ALIVE if near_start or trails or before.endswith("datetime: ") else None
 
 
 def is_script(text: str, stamp: str | None) -> bool:

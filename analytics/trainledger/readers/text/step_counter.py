@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trainledger.readers.text import inner_loops
 from trainledger.readers.text.grammar import StepLines
 
 BETWEEN_STEPS = ("epoch", "epochs", "epoch_s")
@@ -26,6 +27,9 @@ def joined(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
     for a bar `shown_s`, the time of its last drawing, and `bar_start`, the step at its zero.
     """
     values = [name for name in spec.fields if name not in (*BETWEEN_STEPS, "elapsed_s")]
+    if spec.headed:
+        has_loss = pl.col("loss").is_not_null()
+        frame = frame.with_columns(step=pl.when(has_loss).then(_STEP.forward_fill()))
     if "epoch" in frame.columns:
         frame = frame.with_columns(_EPOCH.forward_fill().backward_fill().fill_null(0))
     if "epochs" in frame.columns:
@@ -39,6 +43,8 @@ def joined(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
         return frame
     if spec.bars:
         frame = _without_resets(frame).with_columns(bar_start=pl.lit(0, pl.Int64))
+    elif not spec.literals:
+        frame = inner_loops.without_evaluation_counters(frame)
     if "mean_s" in frame.columns:
         frame = _with_epoch_means(frame)
     if spec.wraps or "epoch" in frame.columns:
@@ -160,7 +166,8 @@ def _across_epochs(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
     first = spec.first_epoch
     if first is None:  # A loop that counts its steps from 0 usually counts its epochs so too.
         first = int(epoch.min()) if epoch.min() <= 1 else int(lowest > 0 or spec.bars)
-    lengths = _lengths(frame, step, length) if spec.bars else np.full(len(step), length)
+    varies = spec.bars or (not spec.literals and totals.drop_nulls().n_unique() > 1)
+    lengths = _lengths(frame, step, length) if varies else np.full(len(step), length)
     if "elapsed_s" in frame.columns:
         frame = _on_one_clock(frame, epoch, lengths, bars=spec.bars)
     before = pl.Series((epoch - first) * lengths, dtype=pl.Int64)
@@ -175,7 +182,7 @@ def _across_epochs(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
 
 
 def _lengths(frame: pl.DataFrame, step: Counts, usual: int) -> Counts:
-    """Each bar states its own epoch's length, and one file may hold loops of several."""
+    """Each line states its own epoch's length, and one file may hold loops of several."""
     if "total" not in frame.columns or frame["total"].n_unique() > 1 + frame.height // 20:
         return np.full(len(step), usual)
     return frame["total"].fill_null(usual).to_numpy()

@@ -30,11 +30,13 @@ _NEVER = re.compile(
     r"elapsed|wall|scale|seen|frame|layers?|blocks?|skipped|second|seconds)\w{0,3}"
 )
 _LOSS = re.compile(r"loss|\bl_[a-z]+:|\b(?:nll|xent|ppl|perplexity|cost|trl)\b|损失", re.IGNORECASE)
+_MEASURED_LOSS = re.compile(r"(?i)loss\W{1,3}[0-9]+\.[0-9]{3}")
+_LATEST_FIRST_STEP = 100
 _TRAINING = re.compile(
     r"train|\blr\b|learning.rate|\bepoch|\bgrad|reward|\btick\b|\bmfu\b|训练", re.IGNORECASE
 )
 _OTHER_LOOP = re.compile(
-    r"\b(?:generat|infer|predict|sampling|decod|denois|(?:pre)?process|download|extract|tokeniz)",
+    r"\b(?:generat|infer|predict|sampling|decod|denois|(?:pre)?process(?:ed|ing)|download|extract|tokeniz)",
     re.IGNORECASE,
 )
 _PATH = re.compile(r"""[^\s'"]*(?:/[^\s'"/]+){2}[^\s'"]*\.[a-z]{2,11}\b|\S+\.(?:ckpt|pth?)\b""")
@@ -170,7 +172,17 @@ def best_slot(slots: list[Slot], lines: list[str]) -> Slot | None:
         (_score(slot, lines) * trains, -at) for at, slot in enumerate(slots) if len(slot.rows) > 1
     ]
     score, at = max(scored, default=(0, 0))
-    return slots[-at] if score > 0 else None
+    return slots[-at] if score > 0 else _lone_step(slots, lines)
+
+
+def _lone_step(slots: list[Slot], lines: list[str]) -> Slot | None:
+    """The step of a log's only line with a loss, as when a job dies in its first minutes."""
+    rows = [row for row, line in enumerate(lines) if _MEASURED_LOSS.search(line)]
+    if len(rows) != 1 or _EVALUATING.search(lines[rows[0]]):
+        return None
+    early = [slot for slot in slots if slot.rows == rows and slot.values[0] <= _LATEST_FIRST_STEP]
+    named = [slot for slot in early if slot.prior >= 2.5]
+    return max(reversed(named), key=lambda slot: slot.prior, default=None)
 
 
 def _score(slot: Slot, lines: list[str]) -> float:
@@ -190,7 +202,9 @@ def _score(slot: Slot, lines: list[str]) -> float:
     elif prior >= 1:
         likely = len(rises) >= 2 and (with_loss or (trains and figures and len(rises) >= 4))
     else:
-        likely = len(rises) >= 9 and even >= 0.9 and figures and (with_loss or trains)
+        # A nameless count that keeps starting again, such as a patience, is no step.
+        climbs = len(rises) >= 9 * (1 + len(gains) - len(rises))
+        likely = climbs and even >= 0.9 and figures and (with_loss or trains)
     # An evaluation's line may name the training step, but its own counter goes one by one.
     counts_itself = prior < 4 or slot.place.fraction or (rises == 1).all()
     if not likely or (slot.place.evaluating and counts_itself and not trains):

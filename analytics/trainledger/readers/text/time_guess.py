@@ -36,6 +36,7 @@ _TIME_WORD = r"(?i)time|elapsed|wall|\bdt\b|took|duration|[用耗]时|时间"
 _OTHER_TIME = (
     r"(?i)\beta\b|remain|left|estim|data|stamp|load|forward|backward|fwd|bwd|optim|val|test"
 )
+_FORECAST = rf"(?i)\beta{_SEPARATOR}({_SPELT})"
 _OF_ONE_STEP = rf"(?i)\bdt\b|{STEP_UNIT}.?time|time.(?:per.)?{STEP_UNIT}"
 _PER_STEP = rf"(?:ms|s|secs?|seconds)(?: ?/ ?|[ _]per[ _]){STEP_UNIT}\b"
 _MEANS = tuple(
@@ -43,7 +44,7 @@ _MEANS = tuple(
     for unit in (_PER_STEP, RATE)
     for pattern in (rf"(?i)\b({unit}{_SEPARATOR}{_FIGURE})", rf"(?i)({_FIGURE} ?{unit})")
 )
-_EPOCH_TIME = (
+EPOCH_TIME = (
     r"(?i)\bepoch\b[^a-z]*(?:(?:train\w*|total|cost|completed|finished|done)[^a-z]+)*"
     rf"(?:(?:time|duration)(?: taken)?{_SEPARATOR}|(?:took|takes|in) )({_SPELT}|{_FIGURE})"
 )
@@ -76,8 +77,8 @@ def time_patterns(
         found |= _step_time(own, times, step, interval)
     elif times and interval == 1:
         return {"duration": max(times, key=lambda time: np.nanmedian(time.values)).pattern}
-    if others.str.contains(_EPOCH_TIME).any() and (interval == 1 or not by_epoch):
-        found["epoch_time"] = _EPOCH_TIME
+    if others.str.contains(EPOCH_TIME).any() and (interval == 1 or not by_epoch):
+        found["epoch_time"] = EPOCH_TIME
     return found
 
 
@@ -117,6 +118,8 @@ def _step_time(
     for pattern in _MEANS[1::2] if figure_first else _MEANS:
         if own.select(TEXT.str.contains(pattern).mean()).item() > 0.8:
             return {"duration": pattern}
+    # A shorter time is that of a part of the step, such as reading its data.
+    times = sorted(times, key=lambda time: -np.nanmedian(time.values))
     for time in sorted(times, key=lambda time: not re.search(_OF_ONE_STEP, time.label)):
         if (np.diff(time.values) < 0).mean() > 0.9:  # a forecast
             continue
@@ -126,6 +129,8 @@ def _step_time(
             return {"mean_duration": meter}
         if _is_running_mean(time.values, step):
             return {"mean_duration": time.pattern}
+        if _spans_the_interval(time, own, step, interval):
+            return {"interval_time": time.pattern}
         if key := _span(time, sample, step, interval):
             return {key: time.pattern}
     return {}
@@ -136,6 +141,17 @@ def _is_running_mean(values: Floats, step: NDArray[np.int64]) -> bool:
     starts = [at for at in np.flatnonzero(np.diff(step, prepend=np.inf) < 0) if step[at] <= 1]
     falling = [(np.diff(values[at : at + 5]) < 0).sum() == 4 for at in starts]
     return len(falling) > 1 and np.mean(falling) > 0.6
+
+
+def _spans_the_interval(
+    time: _Time, own: pl.DataFrame, step: NDArray[np.int64], interval: int
+) -> bool:
+    """Whether the line's forecast falls by about `time` from one line to the next."""
+    forecast, onward = _values(own, _FORECAST), np.diff(step) == interval
+    if interval < 3 or np.isnan(forecast).mean() > 0.2 or onward.sum() < 5:
+        return False
+    fall_s = np.nanmedian(-np.diff(forecast)[onward])
+    return bool(0.6 * fall_s < np.nanmedian(time.values) < 1.6 * fall_s)
 
 
 def _span(time: _Time, sample: str, step: NDArray[np.int64], interval: int) -> str | None:

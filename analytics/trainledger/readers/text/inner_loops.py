@@ -1,0 +1,40 @@
+"""Tells the training loop's counter from those of the evaluations that run inside it."""
+
+import numpy as np
+import polars as pl
+
+
+def nested_totals(frame: pl.DataFrame) -> list[int]:
+    """The totals of the bars that mostly run while another bar stands still and then goes on."""
+    step, total, first, last = _stretches(frame)
+    around = (
+        (total[:-2] == total[2:]) & (step[first[2:]] >= step[last[:-2]]) & (step[last[:-2]] > 0)
+    )
+    around &= step[first[1:-1]] <= total[1:-1] / 2
+    return _mostly(total[1:-1][around], total)
+
+
+def without_evaluation_counters(frame: pl.DataFrame) -> pl.DataFrame:
+    """Drops lines such as `step 10/88` that follow `step 614/614` in epoch after epoch."""
+    if "total" not in frame.columns or frame["total"].n_unique() < 2:
+        return frame
+    step, total, first, last = _stretches(frame)
+    follows = (total[1:] < total[:-1]) & (step[last[:-1]] >= 0.8 * total[:-1])
+    follows &= step[first[1:]] <= total[1:] / 2
+    repeated = [each for each in _mostly(total[1:][follows], total) if (total == each).sum() > 1]
+    return frame.filter(~pl.col("total").is_in(repeated).fill_null(False))
+
+
+def _stretches(frame: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Every step; then the total, first row and last row of each stretch that has one total."""
+    counted = frame.select("step", "total").drop_nulls()
+    total = counted["total"].to_numpy()
+    first = np.flatnonzero(np.diff(total, prepend=-1))
+    last = np.flatnonzero(np.diff(total, append=-1))
+    return counted["step"].to_numpy(), total[first], first, last
+
+
+def _mostly(found: np.ndarray, totals: np.ndarray) -> list[int]:
+    values, counts = np.unique(found, return_counts=True)
+    pairs = zip(values.tolist(), counts.tolist(), strict=True)
+    return [value for value, count in pairs if 2 * count >= (totals == value).sum()]
