@@ -116,6 +116,8 @@ class Setting(StrEnum):
     """`value` is `name=value` for a setting that tells experiments apart, such as `lr=0.001`."""
     TRACKER_RUN = "tracker_run"
     """The name of the folder in which W&B keeps its copy of this launch's output."""
+    LENGTH = "length"
+    """A setting such as `max_steps`, which may count something other than the logged steps."""
     STEPS_OPTIONAL = "steps_optional"
     """The trainer may train without printing a step, as with a bar that is drawn only on exit."""
     PURPOSE = "purpose"

@@ -126,7 +126,7 @@ def _stalled(
     found = []
     for draft, (timeline, extent) in zip(drafts, pairs, strict=True):
         if timeline is None:
-            never_ran = not draft.steps.size and not draft.trained_unseen
+            never_ran = not (draft.steps.size or draft.trained_unseen or draft.may_hide_steps)
             found.append(never_ran and extent.end.time - extent.launch.time > patience_s)
             continue
         recent = float(timeline.work[-5:].sum() / timeline.counts[-5:].sum())

@@ -141,6 +141,11 @@ class Draft:
         return any(p.of_a_trainer and p.source.format != "text/launcher" for p in self.pieces)
 
     @property
+    def may_hide_steps(self) -> bool:
+        """Its trainer may train without a step line, or print one that no reader knows."""
+        return Setting.STEPS_OPTIONAL in self.settings or not self.is_of_known_trainer
+
+    @property
     def submitted(self) -> float | None:
         if self.row:
             return self.row.submit
@@ -377,6 +382,11 @@ def _fit_to_row(row: Row, drafts: Sequence[Draft]) -> None:
 def _reached_its_goal(draft: Draft) -> bool:
     """An attempt that dies while it saves its last step leaves no model."""
     goal = draft.number(Setting.LAST_STEP)
+    if goal is None and draft.last_step is not None and draft.lead.source.inferred:
+        # Nothing says that a loop which exits cleanly, or at a length that it names, fell short.
+        left = (draft.number(Setting.LENGTH) or 0) - draft.last_step
+        at_length = draft.ending == Ending.OPEN and 0 <= left <= draft.interval - (left > 1)
+        return at_length or draft.ending == Ending.CLEAN_EXIT
     if goal is None or draft.last_step != goal or draft.lead.at_start:
         return False
     last_saves = [save.finished for save in draft.saves if save.step == goal]

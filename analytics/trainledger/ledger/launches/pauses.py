@@ -1,7 +1,7 @@
 """Pairs the lines that open and close a save, an evaluation or a wait."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainledger.books import Evidence
 from trainledger.ledger.launches.marks import Mark
@@ -165,7 +165,7 @@ class _Saves:
         elif mark.kind == Event.END and mark.name == Ending.COMPLETED:
             for save in self.saves[-2:]:
                 if not save.finished:  # a trainer that completes has waited for its last save
-                    _close(save, mark, time)
+                    _close(save, replace(mark, duration_s=None), time)
 
     def interrupt(self, mark: Mark, time: float | None) -> None:
         """A save whose end is never logged has stopped blocking once other work begins."""

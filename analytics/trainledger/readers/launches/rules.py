@@ -215,7 +215,8 @@ def steps_after_ending(log: Log, launch: Current, row: int) -> bool:
     if isnan(pause_s):
         if killed and step[row] >= step[row - 1]:
             return steps_gained(log, row) > _BUFFERED_STEPS
-        return bool(step[row] < step[row - 1] or ending.name != Ending.CRASHED)
+        redrawn = ending.name == Ending.COMPLETED and steps_gained(log, row) < 2
+        return bool(step[row] < step[row - 1] or not (redrawn or ending.name == Ending.CRASHED))
     if step[row] <= step[row - 1]:
         return pause_s > 1
     earlier = log.steps.time[max(launch.first_step, row - 20) : row]

@@ -9,7 +9,7 @@ from trainledger.readers.text import inner_loops
 from trainledger.readers.text.grammar import TEXT, Mark, count, seconds_in
 from trainledger.records import Event, Setting
 
-GAUGE = "%|"
+GAUGE, OWN_GAUGE = "%|", "% ━"
 
 TIMER = r" \[[0-9]+:[0-9:]+[<,]"
 DRAWING = rf"\b([0-9]+)(?:/[0-9?]+|it){TIMER}"
@@ -32,6 +32,13 @@ OTHER_LABEL = r"^\W*(?:(?:pre|down)?load|generat|process|sampling|predict|sanity
 def unglued(text: pl.Expr) -> pl.Expr:
     """Puts a carriage return between a bar's drawing and what was printed straight after it."""
     return text.str.replace_all(r"((?:/s|s/[a-z]+)(?:, [^\]\r]*)?\])([^\s\],])", "$1\r$2")
+
+
+def as_tqdm(text: pl.Expr) -> pl.Expr:
+    """Respells Ultralytics' own bar, `50% ━━╸── 5/10 1.2it/s 4.1s<4.1s`."""
+    bar = r"% [━╸─]+ ([0-9]+/[0-9]+) (?:[0-9.]+(?:it/s|s/it) )?"
+    text = text.str.replace_all(rf"{bar}([0-9]+)(?:\.[0-9])?s(?:<\S*|\s*$)", "%|| $1 [0:$2<")
+    return text.str.replace_all(rf"{bar}([0-9]+:[0-9:]+)\S*", "%|| $1 [$2<")
 
 
 def drawings(texts: pl.DataFrame) -> pl.DataFrame:

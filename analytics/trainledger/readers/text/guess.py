@@ -25,7 +25,10 @@ _SEPARATOR = r"""["']?\s*[:=：]?\s*(?:["'(]|\[ ?)?(?:tensor\()?"""  # noqa: RUF
 _HINTS = r"(?i)loss|step|iter|epoch|batch|update|train|\blr\b|tick|[0-9] ?/ ?[0-9]|损失"
 _EPOCH = r"(?i)\b(?:epoch|ep)(?:\(train\)| num\w*| no)?[\s:=#\[(_]*"
 _NAMED_EPOCH = rf"{_EPOCH}([0-9]+)(?:[^0-9.%]|\.\s|$)"
-_HEADING = r"(?i)(?:^|[\]:=*#-] ?|start\w* )epoch[\s:=#\[(]*([0-9]+)\s*(?:/\s*[0-9]+)?\W*$"
+_HEADING, _STEP_HEADING = (
+    rf"(?i)(?:^|[\]:=*#|-] ?|(?:start\w*|INFO)\s+){word}[\s:=#\[(]*([0-9]+)\s*(?:/\s*[0-9]+)?\W*$"
+    for word in ("epoch", "(?:step|iter|iteration)")
+)
 _LOSS_BELOW = (
     r"(?i)(?:^|[\]|>-] |INFO\W+)\s*(?:(?:average|avg|mean|epoch|train|training)\W{1,2})*"
     rf"(?:train_)?loss{_SEPARATOR}({NUMBER})"
@@ -127,14 +130,19 @@ def _from_bar(bar: bar_guess.Bar, telling: pl.Series) -> dict[str, str]:
 
 
 def _from_headings(telling: pl.Series) -> dict[str, str]:
-    """For a loop that announces each epoch on one line, and gives its loss on a later one."""
-    headings = telling.filter(telling.str.contains(_HEADING))
-    losses = telling.filter(telling.str.contains(_LOSS_BELOW))
-    if headings.str.extract(_HEADING).n_unique() < 2 or len(losses) < 0.7 * len(headings):
+    """For a loop that announces each step or epoch, and gives its loss on a later line."""
+    losses = telling.str.contains(_LOSS_BELOW).sum()
+    for heading in (_STEP_HEADING, _HEADING):
+        headings = telling.filter(telling.str.contains(heading))
+        if headings.str.extract(heading).n_unique() > 1 and losses >= 0.7 * len(headings):
+            break
+    else:
         return {}
-    patterns = {"step": _HEADING, "loss_below": _LOSS_BELOW} | _epoch_count(headings, telling)
-    if telling.str.contains(time_guess.EPOCH_TIME).any():
-        patterns["epoch_time"] = time_guess.EPOCH_TIME
+    patterns = {"step": heading, "loss_below": _LOSS_BELOW}
+    if heading == _HEADING:
+        patterns |= _epoch_count(headings, telling)
+        if telling.str.contains(time_guess.EPOCH_TIME).any():
+            patterns["epoch_time"] = time_guess.EPOCH_TIME
     return patterns
 
 

@@ -20,6 +20,8 @@ _KEYS = {
     "experiment_dir dump_folder run_dir output",
     Setting.RUN_NAME: "run_name exp_name expname experiment_name exp_id wandb_run_name "
     "wandb_exp_name wandb_name",
+    Setting.LENGTH: "max_iters max_iter max_steps max_train_steps num_iters num_iterations "
+    "num_steps num_train_steps total_iters total_iter total_steps train_iters train_steps",
     Setting.MODEL: "model_name_or_path pretrained_model_name_or_path model_name arch",
 }
 _OPTIONS = {

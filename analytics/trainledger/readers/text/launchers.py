@@ -204,6 +204,7 @@ RULES = (
     *job_reports.RULES,
     Rule("failed (exitcode", Event.END, "local_rank", Ending.CRASHED),
     Rule("exits with return code", Event.END, "return code = -?[1-9]", Ending.CRASHED),
+    Rule("Main process received SIGINT", Event.END, "", Ending.CANCELLED),
     Rule("exits successfully", Event.END, r"Process \d+ exits", Ending.CLEAN_EXIT, Hint.WEAK),
     Rule("Setting OMP_NUM_THREADS environment", Event.LAUNCH),
     Rule("deepspeed.launcher.launch ", Event.LAUNCH, "cmd = "),

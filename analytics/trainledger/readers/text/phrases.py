@@ -22,6 +22,8 @@ KINDS = {
 """The first of these patterns that matches a line decides."""
 
 _STATE = r"(?:checkpoint|ckpt|model|snapshot|weights|state|network|\.pth?\b|\.safetensors)"
+_BARE_END = r"(?:^\W*|[\]|>-] |INFO\W+)(?:all )?(?:done|finished)(?:[.!]|\W*$)"
+"""Job scripts say this after a crash too, so it shows no more than a clean exit."""
 USUAL = {
     "resume": r"(?i)\bresum(?:ed|ing)\b|\bresume (?:from|training|checkpoint)\b"
     r"|\b(?:restored|restoring|continuing|continue training) .*(?:step|iter|epoch|checkpoint|ckpt)"
@@ -38,16 +40,18 @@ USUAL = {
     r"|\b(?:validation|evaluation) (?:took|(?:done|finished|completed) in) "
     r"|\bon the .*test images|验证集",
     "finish": r"(?i)\b(?:training|fine-?tuning|optimization) (?:is |has |was |successfully )?"
-    r"(?:complete|finished|done|ended|took)|\b(?:finished|completed|done|end of) training"
-    r"|\btotal train(?:ing)? time|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
-    r"|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)|训练(?:完成|结束)",
+    r"(?:complete|finished|done|ended|took)"
+    r"|\b(?:finish(?:ed)?|complet(?:ed|ing)|done|end(?: of)?) training|\btotal train(?:ing)? time"
+    r"|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
+    r"|\bearly.?stop(?:ping|ped)?(?: triggered| (?:at|after|due to|because) |[.!]*$)"
+    rf"|训练(?:完成|结束)|{_BARE_END}",
 }
 """How most trainers put it."""
 
 # One of these is in every line that a usual pattern matches, and they are quicker to look for.
 _CLUES = (
     "(?i)resum|restor|continu|loaded|sav[ei]|stored|writing|wrote|dumping|snapshot|checkpoint"
-    "|val|test|dev|training|train time|tuning|optimization|completed|early|保存|训练|验证"
+    "|val|test|dev|training|train time|tuning|optimization|completed|done|finished|early|保存|训练|验证"
 )
 _DENIAL = re.compile(
     r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|would|unable|tokenizer|config\w*|if|def"
@@ -63,6 +67,8 @@ _ONE_CHECKPOINT = re.compile(
     r"\.[a-z]\w*(?:-\d+)?$|(?:checkpoint|ckpt|step|iter|epoch)\D?\d|^\d+$|^(?:best|last|latest|final)"
 )
 _NAMES = {"evaluation": "evaluation", "finish": Ending.COMPLETED.value}
+_GOOD_ENDS = (Ending.COMPLETED, Ending.CLEAN_EXIT)
+_NAMES_TRAINING = re.compile(r"(?i)training|tuning")
 _UNIT = r"(?:global[ _]?)?(?:step|iter|iteration|update|batch)"
 _NAMED_STEP = re.compile(
     rf"(?<![a-z])(?:{_UNIT}s?|ba)[\s:=_#'\"-]{{0,4}}(\d{{1,3}}(?:,\d{{3}})+|\d{{1,15}})(?![\d,]*\.\d)"
@@ -72,6 +78,8 @@ _NAMED_STEP = re.compile(
 )
 _TOOK = re.compile(
     r"\b(?:in|took|taking|time:?) (?:(?P<seconds>\d{1,9}(?:\.\d+)?) ?s(?:ec|\b)"
+    r"|(?P<whole_minutes>\d{1,9}(?:\.\d+)?) min(?:utes|s)?\W*$"
+    r"|(?P<whole_hours>\d{1,9}(?:\.\d+)?) h(?:ours|rs)\W*$"
     r"|(?:(?P<days>\d{1,4}) days?, )?(?P<hours>\d{1,4}):(?P<minutes>\d\d):(?P<rest>\d\d))"
 )
 _TIMED_EVALUATION = re.compile(r"(?i)total time|(?:validation|evaluation) (?:took|\w+ in) ")
@@ -108,7 +116,7 @@ def marks(lines: pl.DataFrame, patterns: Mapping[str, str], guessed: bool) -> li
 
 def drop_routine_finishes(marks: list[Mark], steps: pl.DataFrame) -> None:
     """Words after which training went on do not end it, wherever else the log has them."""
-    ends = [mark for mark in marks if mark.name == Ending.COMPLETED and mark.hint == Hint.GUESSED]
+    ends = [m for m in marks if m.name in _GOOD_ENDS and m.hint == Hint.GUESSED]
     if not ends:
         return
     step = steps["step"].to_numpy()
@@ -118,8 +126,9 @@ def drop_routine_finishes(marks: list[Mark], steps: pl.DataFrame) -> None:
         for mark, at in zip(ends, places, strict=True)
         if 0 < at < len(step) and step[at] > step[at - 1]
     )
-    for mark in ends:
-        if went_on[mark.value] > 1:
+    for mark, at in zip(ends, places, strict=True):
+        is_bare = mark.name == Ending.CLEAN_EXIT
+        if went_on[mark.value] > (not is_bare) or (is_bare and not 0 < at == len(step)):
             mark.kind, mark.name, mark.duration_s = Event.ALIVE, None, None
 
 
@@ -140,6 +149,8 @@ def _marks(line: int, text: str, name: str, stated: int | None, guessed: bool) -
     if name not in ("resume", "save", "saved"):
         mark.hint = Hint.GUESSED if guessed or name != "launch" else None
         if name == "finish":
+            if re.search(_BARE_END, text, re.IGNORECASE) and not _NAMES_TRAINING.search(text):
+                mark.name = Ending.CLEAN_EXIT
             mark.value = " ".join(re.findall(r"[^\W\d]+", text)[-8:])
         return
     if stated is None:
@@ -155,6 +166,7 @@ def _seconds_taken(text: str) -> float | None:
     if not (took := _TOOK.search(text)):
         return None
     units = {"seconds": 1, "days": DAY, "hours": HOUR, "minutes": MINUTE, "rest": 1}
+    units |= {"whole_hours": HOUR, "whole_minutes": MINUTE}
     return sum(float(took[part] or 0) * unit for part, unit in units.items())
 
 

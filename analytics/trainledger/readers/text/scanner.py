@@ -86,6 +86,8 @@ def scan(
 def step_texts(lines: Lines, rows: Rows | None) -> pl.DataFrame:
     """`line` and `text`, with one row for each drawing of a progress bar."""
     frame = lines.frame(rows)
+    if bars.OWN_GAUGE.encode() in lines.data:
+        frame = frame.with_columns(bars.as_tqdm(TEXT))
     if b"it/s" in lines.data or b"s/it" in lines.data:
         frame = frame.with_columns(bars.unglued(TEXT))
     elif b"\r" not in lines.data:
@@ -97,14 +99,14 @@ class _Index:
     """Every literal to look for, and what a hit on each may mean."""
 
     def __init__(self, steps: Sequence[str], own: Sequence[Rule], signals: Sequence[str]) -> None:
-        rules = (*own, *launchers.RULES)
-        wanted = (*steps, *(rule.literal for rule in rules), *signals, bars.GAUGE)
+        rules, gauges = (*own, *launchers.RULES), (bars.GAUGE, bars.OWN_GAUGE)
+        wanted = (*steps, *(rule.literal for rule in rules), *signals, *gauges)
         literals = tuple(dict.fromkeys(wanted))
         self.finder = finder_for(literals)
         self.rules = [[rule for rule in rules if rule.literal == each] for each in literals]
         self.of_step = np.array([each in steps for each in literals])
         self.of_rule = np.array([bool(each) for each in self.rules])
-        self.of_bar = np.array([each == bars.GAUGE for each in literals])
+        self.of_bar = np.array([each in gauges for each in literals])
         self.of_signal = np.array([each in signals for each in literals])
 
 
@@ -158,6 +160,7 @@ class _Scanner:
         spec, marks = self.grammar.steps, self.found.marks
         self.found.steps = step_counter.NO_STEPS
         if spec is None or not self.steps:
+            phrases.drop_routine_finishes(marks, self.found.steps)
             return
         steps = pl.concat(self.steps, how="diagonal_relaxed", rechunk=False)
         if spec.bars and not (spec.wraps or "epoch" in spec.fields):

@@ -40,6 +40,7 @@ _OTHER_LOOP = re.compile(
     re.IGNORECASE,
 )
 _PATH = re.compile(r"""[^\s'"]*(?:/[^\s'"/]+){2}[^\s'"]*\.[a-z]{2,11}\b|\S+\.(?:ckpt|pth?)\b""")
+_DONE = ("complete", "completed", "done", "finished")
 _FILLERS = ("num", "no", "number", "idx", "id")
 _EVALUATING = re.compile(EVALUATING)
 _STAMP_MARK = "\x01"
@@ -200,7 +201,9 @@ def _score(slot: Slot, lines: list[str]) -> float:
     if prior >= 4:
         likely = with_loss or (len(rises) >= 4 and even >= 0.7 and (figures or stamped))
     elif prior >= 1:
-        likely = len(rises) >= 2 and (with_loss or (trains and figures and len(rises) >= 4))
+        says_epoch = prior == 1 and even >= 0.9 and (figures or slot.place.after.lower() in _DONE)
+        telling = (trains and figures) or says_epoch
+        likely = len(rises) >= 2 and (with_loss or (telling and len(rises) >= 4))
     else:
         # A nameless count that keeps starting again, such as a patience, is no step.
         climbs = len(rises) >= 9 * (1 + len(gains) - len(rises))
