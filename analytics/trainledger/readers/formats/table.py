@@ -1,8 +1,13 @@
 """Any table of jobs, steps or faults, with its columns matched by meaning or by a profile."""
 
+import re
+
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.tabular import loading
 from trainledger.readers.tabular.reading import given_mapping, mapping_for, read_tables
+
+_DESCRIBES_A_PROCESS = re.compile(r'\{\s*"os":\s*"[^"]*",\s*"python":')
+"""W&B's `wandb-metadata.json` has a start and a state, and is no scheduler's record."""
 
 
 def _score(file: Input) -> int:
@@ -11,6 +16,8 @@ def _score(file: Input) -> int:
         return 100
     if loading.is_binary(file):
         return 40  # Reading it says whether it is damaged, and looks at every sheet.
+    if _DESCRIBES_A_PROCESS.match(file.sample):
+        return 0
     if first and mapping_for(first, file.options):
         return 40 if first.headed else 15
     return 0

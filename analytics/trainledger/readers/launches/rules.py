@@ -79,8 +79,9 @@ def _interrupts_training(log: Log, launch: Current, at: int) -> bool:
     mark, place = log.marks[at], launch.place
     if launch.ending is not None:
         return not log.goes_on(place) or mark.value not in log.routine or launch.over
-    if mark.hint == Hint.WEAK or mark.value in log.routine:
-        return False
+    ending = next((each.name for each in log.ahead(at) if each.kind == Event.END), None)
+    if mark.hint == Hint.WEAK or mark.value in log.routine or ending == Ending.COMPLETED:
+        return False  # What completes before any further step is the training above.
     if place == len(log.steps):
         return not log.time_from(at) - launch.latest < 5
     paused = is_announcement(mark) and log.is_pause(place, log.step_time(place))

@@ -33,12 +33,12 @@ _FAILURE = re.compile(r"^(?:Traceback \(|(?:srun|slurmstepd)\S*: |\S*Error: )", 
 
 
 def is_source_or_prose(sample: str, chunks: Callable[[], Iterator[bytes]]) -> bool:
-    """Whether the file is Python, a notebook, TOML, a shell script or a page of a manual.
+    """Whether the file is Python, a notebook, TOML, a patch, a script or a page of a manual.
 
     W&B's `debug.log` counts too, because it quotes the trainer's configuration.
     """
     head = sample[:_HEAD]
-    if _NOTEBOOK.match(head) or _TRACKER_DEBUG.match(head):
+    if _NOTEBOOK.match(head) or _TRACKER_DEBUG.match(head) or head.startswith("diff --git "):
         return True
     python, toml = _PYTHON.search(head), _TOML.search(head)
     script = head.startswith("#!") or (head.startswith("# ") and _SHELL.search(head))

@@ -29,6 +29,11 @@ _HEADING, _STEP_HEADING = (
     rf"(?i)(?:^|[\]:=*#|-] ?|(?:start\w*|INFO)\s+){word}[\s:=#\[(]*([0-9]+)\s*(?:/\s*[0-9]+)?\W*$"
     for word in ("epoch", "(?:step|iter|iteration)")
 )
+_EPOCH_LINE = (
+    r"(?i)(?:^\W*|[\]:=*#>-] ?|(?:start\w*|INFO|[AP]M|[0-9]{2}|training)\s+)"
+    r"epoch[\s:=#\[(]*([0-9]+)(?:[^0-9.%]|$)"
+)
+"""A line that opens with the epoch, whatever follows."""
 _LOSS_BELOW = (
     r"(?i)(?:^|[\]|>-] |INFO\W+)\s*(?:(?:average|avg|mean|epoch|train|training)\W{1,2})*"
     rf"(?:train_)?loss{_SEPARATOR}({NUMBER})"
@@ -62,7 +67,7 @@ def guess(lines: pl.Series) -> Patterns | None:
     if not (stamped or {"elapsed", "time_of_day"} & set(patterns)):
         bar = bar_guess.training_bar(lines)
         if bar and (bar.labelled or not patterns or _runs_inside(patterns, bar, lines)):
-            patterns = _from_bar(bar, telling)
+            patterns = _from_bar(bar, telling, lines)
     if not (patterns := patterns or _from_headings(telling) or table_guess.table_patterns(lines)):
         return None
     if launch := _launch(lines.head(200).to_list(), patterns["step"]):
@@ -112,7 +117,7 @@ def _runs_inside(patterns: Patterns, bar: bar_guess.Bar, lines: pl.Series) -> bo
     return bool((running[above] & (above >= 0)).mean() > 0.5)
 
 
-def _from_bar(bar: bar_guess.Bar, telling: pl.Series) -> dict[str, str]:
+def _from_bar(bar: bar_guess.Bar, telling: pl.Series, lines: pl.Series) -> dict[str, str]:
     own = bar.drawings.select("text")
     if bar.whole_run and not telling.str.contains(_NAMED_EPOCH).any():
         return dict(bar.patterns)
@@ -120,8 +125,8 @@ def _from_bar(bar: bar_guess.Bar, telling: pl.Series) -> dict[str, str]:
     for named in (_NAMED_EPOCH, r"^\s*([0-9]+)/[0-9]+ +[0-9.]+G "):
         if own["text"].str.extract(named).is_not_null().sum() > own.height / 2:
             patterns = {"epoch": named}
-    if patterns["epoch"] == AUTO and telling.str.extract(_HEADING).drop_nulls().n_unique() > 1:
-        patterns = {"epoch": _HEADING}
+    if patterns["epoch"] == AUTO and (heading := _epoch_heading(lines, bar.patterns["step"])):
+        patterns = {"epoch": heading}
     if patterns["epoch"].startswith("^"):
         patterns["epochs"] = r"^\s*[0-9]+/([0-9]+) +[0-9.]+G "
     else:
@@ -186,11 +191,27 @@ def _epoch(step: Slot, found: list[Slot], own: pl.DataFrame, telling: pl.Series)
         return {"epoch": slot.pattern()}
     if step.prior >= 4.5:
         return {}
-    if telling.str.extract(_HEADING).drop_nulls().n_unique() > 1:
-        return {"epoch": _HEADING}
+    if heading := _epoch_heading(telling, step.pattern()):
+        return {"epoch": heading}
     values = np.array(step.values)
     peaks = Counter(values[:-1][np.diff(values) < 0].tolist())
     return {"epoch": AUTO} if peaks[int(values.max())] >= (2 if step.prior >= 4 else 1) else {}
+
+
+def _epoch_heading(lines: pl.Series, step_pattern: str) -> str | None:
+    """The pattern for lines that number each epoch above its steps. Some loops do so below them."""
+    steps = lines.str.contains(step_pattern)
+    for pattern in (_HEADING, _EPOCH_LINE):
+        epochs = lines.str.extract(pattern).cast(pl.Int64, strict=False)
+        known = epochs.drop_nulls()
+        gains = known.diff().filter(known.diff() != 0)
+        if not gains.len() or (gains == 1).sum() < 0.7 * gains.len():
+            continue
+        # The first epoch's steps lie under its number, or those of a log that lacks its beginning.
+        above = steps.head(epochs.is_not_null().arg_true()[0]).sum()
+        if not above or (pattern == _HEADING and known[0] > 1):
+            return pattern
+    return None
 
 
 def _values(own: pl.DataFrame) -> dict[str, str]:

@@ -51,7 +51,8 @@ USUAL = {
 # One of these is in every line that a usual pattern matches, and they are quicker to look for.
 _CLUES = (
     "(?i)resum|restor|continu|loaded|sav[ei]|stored|writing|wrote|dumping|snapshot|checkpoint"
-    "|val|test|dev|training|train time|tuning|optimization|completed|done|finished|early|保存|训练|验证"
+    "|val|test|dev|training|train time|tuning|optimization|completed|done|finished|early"
+    "|保存|训练|验证"
 )
 _DENIAL = re.compile(
     r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|would|unable|tokenizer|config\w*|if|def"

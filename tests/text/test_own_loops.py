@@ -1,0 +1,198 @@
+"""What people's own training loops print, each in a few made-up lines."""
+
+import pytest
+
+from tests.text.test_habits import bar
+from trainledger import pipeline
+
+
+def runs_of(*readings):
+    return pipeline.analyze(readings).runs
+
+
+def test_a_table_of_epochs_is_read_by_its_heading(booked, read, at):
+    rows = [f"{n:5}   {60.0}      {1 / n:.4f}     {2 / n:.4f}" for n in range(1, 9)]
+    heading = "Epoch  Seconds    Train Loss  Test Loss"
+    assert read([heading, *rows])["steps"]["loss"][1] == 0.5
+    assert booked([heading, *rows]).wall_s == 480
+    stamped = [f"[{at(90 * n)}] - {line}" for n, line in enumerate([heading, *rows])]
+    assert (booked(stamped).last_step, booked(stamped).wall_s) == (8, 720)
+
+
+@pytest.mark.parametrize("heading", ["Epoch: {}", "iter = {}"])
+def test_a_heading_numbers_the_loss_below_it(read, heading):
+    lines = [
+        line
+        for n in range(1, 6)
+        for line in (heading.format(n), "-----", f"Training loss: {1 / n:.3f}", "Val loss: 9.000")
+    ]
+    steps = read([*lines, heading.format(6)])["steps"]
+    assert steps["step"].to_list() == [1, 2, 3, 4, 5]
+    assert steps["loss"][3] == 0.25
+
+
+def test_losses_without_a_step_give_a_run_without_books(booked):
+    run = booked([*[f"LR: 0.1, Loss: 0.{n}5" for n in range(12)], "Finished Training"])
+    assert (run.completed, run.last_step, run.goodput) == (True, None, None)
+
+
+def test_a_patience_counter_is_no_step(booked):
+    counts = [1, 2, 3, 4, 5, 1, 2, 3, 4, 1, 2, 3, 4, 5, 6, 7] * 2
+    run = booked([f"loss: 0.475, EarlyStopping counter: {n} out of 10" for n in counts])
+    assert (run.attempts, run.last_step) == (1, None)
+
+
+def test_the_only_step_line_is_found(booked, at):
+    run = booked([f"{at(0)} INFO building the model", f"{at(90)} INFO step 10 loss 0.4772"])
+    assert (run.last_step, run.wall_s) == (10, 90)
+
+
+def test_an_evaluations_counter_in_the_same_words_is_left_out(booked):
+    epoch = [
+        f"step {n}/{total} - loss: 0.150" for total in (60, 20) for n in range(10, total + 1, 10)
+    ]
+    run = booked(epoch * 4)
+    assert (run.attempts, run.last_step) == (1, 240)
+
+
+def test_an_evaluations_bar_is_left_out_where_losses_follow_it(booked):
+    loss = "{'loss': 1.0, 'epoch': 0.1}"
+    lines = [line for n in range(10, 101, 10) for line in (bar(n), bar(0, 4), loss, bar(3, 4))]
+    assert (booked(lines).attempts, booked(lines).last_step) == (1, 100)
+
+
+def test_the_bar_of_batches_beats_the_bar_of_epochs_around_it(booked):
+    lines = [
+        line
+        for epoch in range(3)
+        for n in range(0, 101, 10)
+        for line in (bar(epoch, 5, 600, "epochs: ")[:-1] + ", loss=1.5]", bar(n, label="train: "))
+    ]
+    assert (booked(lines).last_step, booked(lines).wall_s) == (300, 1800)
+
+
+def test_a_short_bar_above_all_losses_only_loaded_data(booked):
+    lines = [bar(5, 10), bar(10, 10), *[f"train loss = 0.{n}25" for n in range(12)]]
+    assert booked(lines).last_step is None
+
+
+def test_the_bars_of_ultralytics(booked):
+    lines = [
+        line
+        for n in range(1, 5)
+        for line in (
+            f"  {n}/4   5.8G   0.96  0.54   224: 100% ━━━━━━ 50/50 1.2s/it 1:00",
+            "  Class     Images  Instances: 100% ━━━━━━ 8/8 1.7it/s 10.0s",
+        )
+    ]
+    run = booked(lines)
+    assert (run.last_step, run.seconds["productive"], run.seconds["evaluation"]) == (200, 240, 40)
+
+
+def test_a_forecast_shows_that_a_time_covers_all_steps_of_its_line(booked):
+    lines = [
+        f"iter: {n}00/1000, eta: 0:{20 - 2 * n:02}:00, time: 120.0, loss: 1.50"
+        for n in range(1, 11)
+    ]
+    assert booked(lines).wall_s == 1200
+
+
+def test_the_longest_time_on_a_line_is_the_steps(booked):
+    lines = [
+        f"step {n}0, loss=1.50, avg_reader_time: 0.1 s, avg_total_time: 2.0 s" for n in range(1, 11)
+    ]
+    assert booked(lines).wall_s == 200
+
+
+def test_a_stamp_may_end_the_line_and_have_its_day_first(booked, at):
+    midnight = 16 * 3600
+    lines = [
+        f"step {n} loss 1.50 [{at(midnight + 60 * n - 300, '%d/%m %H:%M:%S')}]"
+        for n in range(1, 11)
+    ]
+    assert booked(lines).wall_s == 600
+
+
+def test_epochs_that_are_numbered_below_their_steps(booked):
+    lines = [
+        line
+        for epoch in range(4)
+        for line in (*(f"step: {n}00, loss 1.50" for n in range(6)), f"epoch: {epoch}")
+    ]
+    assert (booked(lines).attempts, booked(lines).last_step) == (1, 2300)
+
+
+def test_a_heading_places_a_resumed_logs_epochs(booked):
+    lines = [
+        line
+        for epoch in (40, 41, 42)
+        for line in (f"epoch {epoch} lr 0.01", *(f"batch {n}0 loss 1.50" for n in range(10)))
+    ]
+    assert booked(lines).first_step == 4000
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "completed"),
+    [
+        ("", "[train] done. best=2.3", True),
+        ("", "***** End training *****", True),
+        ("max_iters: 50", "", True),
+        ("max_iters: 90", "", False),
+        ("", "Process 12 exits successfully.", True),
+        ("", "Killed\nDone", False),
+    ],
+)
+def test_what_completes_a_loop_that_declares_no_last_step(booked, above, below, completed):
+    lines = [above, *(f"iter {n}0: loss 1.50" for n in range(1, 6)), below]
+    assert booked(lines).completed is completed
+
+
+def test_repeats_that_stop_alike_are_runs_of_their_own(read, at):
+    def repeat(hour, last):
+        steps = [f"{at(3600 * hour + n)} step {n}0 loss {hour}.5{n}" for n in range(1, last)]
+        return read([f"{at(3600 * hour)} output_dir: /out/a", *steps], name=f"{hour}.log")
+
+    assert len(runs_of(repeat(1, 9), repeat(2, 9))) == 2
+    assert len(runs_of(repeat(1, 6), repeat(2, 9))) == 1
+
+
+def test_one_writers_launches_are_apart_however_soon_they_follow(booked, at):
+    launch = "{} | INFO | Log file opened: train.log\n{} | INFO | Using device cuda"
+    steps = [f"{at(400 + n)} | INFO | step {n} loss 1.50" for n in range(1, 6)]
+    assert booked([*(launch.format(at(s), at(s + 1)) for s in (0, 100, 200)), *steps]).attempts == 3
+
+
+def test_trainings_that_write_into_one_file_at_once_are_refused(read, at):
+    lines = [f"{at(40 * n)} step {n + 500 * (n // 2 % 2)} loss 1.50" for n in range(2, 40)]
+    ahead = [f"{at(n - 200)} step {400 + n} loss 1.50" for n in range(99)]
+    source = read([*ahead, *lines]).source
+    assert source.format is None
+    assert "alternate" in str(source.notices)
+
+
+def test_a_step_that_srun_aborts_with_no_failed_task_was_cancelled(booked, at):
+    steps = [f"{at(n)} step {n} loss 1.50" for n in range(1, 9)]
+    aborted = "srun: Job step aborted: Waiting up to 32 seconds for job step to finish."
+    kill = f"slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT {at(9, '%Y-%m-%dT%H:%M:%S')} ***"
+    failed = "srun: error: n1: task 0: Exited with exit code 1"
+    assert booked([*steps, aborted, kill]).incidents[0]["category"] == "user"
+    assert not booked([*steps, failed, aborted, kill]).incidents[0]["planned"]
+
+
+def test_a_trainers_total_is_not_the_length_of_its_last_save(booked, at):
+    lines = [
+        f"[{at(0)}] ***** Running training *****",
+        *map(bar, range(101)),
+        f"[{at(600)}] [Torch] Checkpoint global_step100 is about to be saved!",
+        "{'train_runtime': 605.0}",
+        f"[{at(610)}] Process 12 exits successfully.",
+    ]
+    assert booked(lines).wall_s == 610
+
+
+@pytest.mark.parametrize(
+    "opening", [":W&B\x7f\x01\0\x12\x02\x03\x04", "diff --git a/train.log b/train.log"]
+)
+def test_a_trackers_binary_file_and_a_patch_are_no_logs(read, opening):
+    lines = [opening, *(f"+step {n} loss 1.50" for n in range(1, 99))]
+    assert read(lines).source.format is None
