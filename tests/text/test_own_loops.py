@@ -196,3 +196,26 @@ def test_a_trainers_total_is_not_the_length_of_its_last_save(booked, at):
 def test_a_trackers_binary_file_and_a_patch_are_no_logs(read, opening):
     lines = [opening, *(f"+step {n} loss 1.50" for n in range(1, 99))]
     assert read(lines).source.format is None
+
+
+def test_a_failed_resume_joins_the_launch_whose_checkpoint_its_options_name(read, at):
+    def launch(hour, *lines):
+        folders = ["--output_dir /out", f"output_dir=/out/v{hour}-2026030{hour},"]
+        return read(
+            [f"{at(3600 * hour)} {line}" for line in (*folders, *lines)], name=f"{hour}.log"
+        )
+
+    steps = [f"step {n}0 loss 1.5{n}" for n in range(1, 9)]
+    crash = ["Traceback (most recent call last):", "ValueError: no"]
+    resume = "resume_from_checkpoint=/out/v2-20260302/checkpoint-50,"
+    runs = runs_of(
+        launch(1, "lr: 0.1", *steps[:6], *crash),
+        launch(2, "lr: 0.2", *steps, *crash),
+        launch(3, resume, *crash),
+    )
+    assert [len(run.attempts) for run in runs] == [1, 2]
+
+
+def test_a_closing_total_gives_a_wall_and_no_goodput(booked):
+    lines = [*(f"iter {n}0: loss 1.50" for n in range(1, 6)), "Training complete in 0:17:45"]
+    assert (booked(lines).wall_s, booked(lines).goodput) == (1065, None)

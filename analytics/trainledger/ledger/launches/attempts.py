@@ -279,8 +279,8 @@ def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
     if elapsed and draft.launch:
         draft.launch = Moment(min(0.0, draft.launch.time), pieces[0].opening, stamped=False)
     draft.end = draft.last_line
-    _bound_by_script(draft)
     _find_resume(draft)
+    _bound_by_script(draft)
     return draft
 
 
@@ -289,7 +289,9 @@ def _bound_by_script(draft: Draft) -> None:
     if draft.row or draft.lead.has_dated_steps:
         return
     closings = draft.marks.get(Event.WRAPPER_END, ())
-    if timed := next((mark for mark in closings if mark.duration_s), None):
+    own = draft.marks.get(Event.END, ()) if draft.elapsed and draft.afresh else ()
+    totals = (*closings, *(own if draft.lead.source.inferred else ()))
+    if timed := next((mark for mark in totals if mark.duration_s), None):
         _stretch(draft, timed.duration_s or 0.0, timed.evidence)
     closing = next((mark for mark in closings if mark.value), None)
     if not (closing and draft.end) or draft.elapsed or draft.latest(Event.END):

@@ -1,5 +1,6 @@
 """One row of plain facts for each launch. Linking reads nothing else."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -136,8 +137,16 @@ def _first_settings(draft: Draft) -> dict[str, Stated]:
         if name == Setting.OPTION:
             name, _, value = value.partition("=")
         if mark.after is None or name in (Setting.CHECKPOINT_DIR, Setting.JOB_NAME):
-            found.setdefault(name, Stated(value, mark.evidence))
+            first = found.setdefault(name, Stated(value, mark.evidence))
+            if name == Setting.WORK_DIR and _is_version_of(value, first.value):
+                found[name] = Stated(value, mark.evidence)
     return found
+
+
+def _is_version_of(folder: str, given: str) -> bool:
+    """Some trainers make a dated or numbered folder for each launch inside the given one."""
+    parent, _, name = folder.rstrip("/").rpartition("/")
+    return parent == given.rstrip("/") and bool(re.search(r"\d{6}", name))
 
 
 def _resumes(draft: Draft) -> Stated | None:

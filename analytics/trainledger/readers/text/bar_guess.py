@@ -141,7 +141,7 @@ def _trains(lines: pl.Series, bar: Kind, *, interrupted: bool) -> bool:
         losses.str.contains("(?i)train|epoch").any()
     ):
         return True
-    if lines.str.contains(r"(?i)^\W*epoch\W{1,3}[0-9]+\W*$").sum() > 1:
+    if seconds >= _LONG_BAR_S and lines.str.contains(r"(?i)^\W*epoch\W{1,3}[0-9]").sum() > 1:
         return True
     said = lines.str.contains(_TRAINER).any() and not lines.str.contains(_INFERENCE).any()
     return interrupted or (said and seconds >= _LONG_BAR_S)

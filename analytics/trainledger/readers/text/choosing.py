@@ -147,7 +147,8 @@ def _unless_a_guess_is_better(trainer: Trainer, lines: Lines) -> Grammar:
 def _fork_of(trainer: Trainer, guessed: Grammar) -> Grammar:
     """A known trainer with step lines of its own making: its other lines still hold."""
     if not trainer.forks:
-        return guessed
+        says_more = guessed.steps is not None and bool(guessed.steps.fields)
+        return guessed if says_more else trainer.grammar()
     known = trainer.grammar()
     return replace(
         guessed,

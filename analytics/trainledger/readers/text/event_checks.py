@@ -52,6 +52,8 @@ def _fits(mark: Mark, steps: Steps) -> bool:
     """Whether a guessed event stands where one can. Forgets a step number that does not fit."""
     done = steps.place(mark)
     interval = int(np.diff(steps.step[:50]).max(initial=1))
+    if mark.kind == Event.RESTORE_START:  # An option says what a launch without steps was to do.
+        return not len(steps)
     if mark.kind == Event.RESTORE_END:
         if mark.step is not None and len(steps):
             reach = interval + 1 if len(steps) > 1 else inf

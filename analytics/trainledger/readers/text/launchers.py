@@ -198,6 +198,12 @@ RULES = (
         for verb in ("Start", "Starting", "Begin", "Beginning")
         for noun in ("training", "Training")
     ),
+    Rule(
+        "resume_from_checkpoint",
+        Event.RESTORE_START,
+        r"""checkpoint["']?[ =:]+["']?(?P<value>[\w./~+=@-]+/checkpoint-(?P<step>\d{1,15}))\b""",
+        hint=Hint.GUESSED,
+    ),
     Rule("nohup: ignoring input", Event.LAUNCH, "", IMPLIED, Hint.ONCE),
     Rule("Run data is saved locally in", Event.LAUNCH, "", IMPLIED, Hint.WEAK),
     Rule("Started a local Ray instance", Event.LAUNCH, "", IMPLIED, Hint.WEAK),

@@ -7,10 +7,10 @@ import polars as pl
 from trainledger.clocks.spellings import STAMP
 from trainledger.readers.text.durations import seconds
 
-_GAP = r"[\s|│,]+"
+_GAP = r"[\s|│]+"
 _CELL = r"(?:[-+]?[0-9][0-9.:eE%+-]*|nan|inf|None)"
 _AFTER_STAMP = r".*:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?[^0-9.,][^0-9]*"
-_HEADING = r"(?i)\b((?:epoch|step|iter|iteration)s?[\s|│,][^:=]*loss[^:=]*)$"
+_HEADING = r"(?i)\b((?:epoch|step|iter|iteration)s?[\s|│][^:=]*loss[^:=]*)$"
 _LEAST_ROWS = 3
 
 
@@ -42,5 +42,5 @@ def table_patterns(lines: pl.Series) -> dict[str, str]:
 
 def _names(heading: str, columns: int) -> list[str]:
     """A name may hold a space, so wide gaps are tried first. Empty if the count does not fit."""
-    splits = (re.split(gap, heading.lower().strip(" |│")) for gap in (r"\s*[\t|│,]\s*|\s\s+", _GAP))
+    splits = (re.split(gap, heading.lower().strip(" |│")) for gap in (r"\s*[\t|│]\s*|\s\s+", _GAP))
     return next((names for names in splits if len(names) == columns), [])
