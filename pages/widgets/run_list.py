@@ -14,7 +14,6 @@ from trainledger.views.outcomes import Kind
 _ALL = "All"
 _UNFILTERED = 8
 """So few runs are taken in at a glance."""
-_FILTERS = ("show", "search", "trust", "joins")
 _ROWS_IN_VIEW = 25
 _MOST_REASONS = 3
 _COLUMN = st.column_config.NumberColumn
@@ -61,9 +60,7 @@ def show(analysis: Analysis, every: pl.DataFrame, price: float) -> None:
         height=35 * (min(table.height, _ROWS_IN_VIEW) + 1) + 3,
     )
     if clicked := st.session_state.get("open_run"):
-        # Streamlit writes these into this page's address too, where going back returns to.
-        kept = {key: st.query_params[key] for key in _FILTERS if key in st.query_params}
-        st.switch_page("pages/run.py", query_params=kept | {"run": runs["run_id"][clicked.row]})
+        st.switch_page("pages/run.py", query_params={"run": runs["run_id"][clicked.row]})
     by_id = {run.id: run for run in analysis.runs}
     stepped = runs.filter(pl.col("kind") != Kind.NO_STEP)
     _reasons([by_id[key] for key in stepped["run_id"] if key in by_id], analysis)

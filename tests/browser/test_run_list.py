@@ -59,7 +59,7 @@ def test_accept_a_join_be_refused_another_and_set_the_zone(page, url, tmp_path):
     assert {run.cluster for run in workspace.analysis().runs} == {"east", None}
 
 
-def test_a_search_skips_the_shared_folder_and_outlives_a_visit_to_a_run(page, url, tmp_path):
+def test_a_search_skips_the_shared_folder_and_opens_what_it_finds(page, url, tmp_path):
     for number, name in enumerate(["bench-a", *"bcdefghi"]):
         script = {"name": f"{name}-sft", "first_job_id": 100 * (number + 1), "seed": number}
         write_run(tmp_path / "bench" / name, AttemptScript(steps=20), **script)
@@ -71,7 +71,4 @@ def test_a_search_skips_the_shared_folder_and_outlives_a_visit_to_a_run(page, ur
     settle(page)
     page.get_by_test_id("stDataFrame").first.click(position={"x": 30, "y": 53})
     drawn(page, "Run")
-    while "/run" in page.url:
-        page.go_back()
-    drawn(page, "Runs")
-    expect(page.get_by_text("1 of 9 runs.")).to_be_visible()
+    expect(page.get_by_test_id("stMain")).to_contain_text(re.compile("bench-.?a-.?sft"))
