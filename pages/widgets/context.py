@@ -55,9 +55,9 @@ def show_damage(place: DeltaGenerator) -> None:
         more = [f"{len(damage) - 2:,} more files are damaged: see the Files tab."] * (
             len(damage) > 2
         )
-        place.container(key="damage").error(
-            "\n\n".join(map(plain, [*damage[:2], *more])), icon=":material/error:"
-        )
+        box = place.container()
+        box.space("xsmall")  # Only a page's title may run under the header.
+        box.error("\n\n".join(map(plain, [*damage[:2], *more])), icon=":material/error:")
 
 
 def analysis() -> Analysis:
