@@ -101,7 +101,7 @@ def admit() -> None:
         return
     if viewer.session and (page := get_script_run_ctx()):
         _open_pages[viewer.session].add(page.session_id)
-    with st.sidebar.container(horizontal=True, vertical_alignment="center"):
+    with st.sidebar.container(horizontal=True, vertical_alignment="center", key="signed_in"):
         st.caption(f"{plain(viewer.name)} · {'editor' if viewer.can_edit else 'viewer'}")
         if not (allowed.team and allowed.team.proxy):
             out = html.escape(f"{allowed.base}/sign-out")

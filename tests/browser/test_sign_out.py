@@ -15,6 +15,8 @@ def test_signing_out_reaches_every_tab_and_the_way_back(browser, tmp_path):
         visit(second, f"{url}/run?price=7&token={token(workspace, 'editor')}")
         visit(first, f"{url}/sql?token={token(workspace, 'editor')}")
         assert "token" not in first.url + second.url
+        price, out = second.get_by_role("spinbutton", name="Price"), second.get_by_text("Sign out")
+        assert price.bounding_box()["y"] < out.bounding_box()["y"]
         first.get_by_role("link", name="Sign out").click()
         for tab in (first, second):
             expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()

@@ -25,7 +25,8 @@ RELEASED = ROOT / "tests/workspace/format_1_team"
 @contextmanager
 def started(command, workspace, output, **variables):
     """Yields the server's origin. Unlike `serving`, it leaves sign-in to the default."""
-    port, env = free_port(), os.environ | {"TRAINLEDGER_WORKSPACE": str(workspace)} | variables
+    usual = {"TRAINLEDGER_WORKSPACE": str(workspace), "TRAINLEDGER_SIGN_IN": ""}
+    port, env = free_port(), os.environ | usual | variables
     words = [str(word).format(port=port) for word in command]
     with subprocess.Popen(words, cwd=ROOT, env=env, stdout=output, stderr=output) as server:
         try:
