@@ -219,3 +219,9 @@ def test_a_failed_resume_joins_the_launch_whose_checkpoint_its_options_name(read
 def test_a_closing_total_gives_a_wall_and_no_goodput(booked):
     lines = [*(f"iter {n}0: loss 1.50" for n in range(1, 6)), "Training complete in 0:17:45"]
     assert (booked(lines).wall_s, booked(lines).goodput) == (1065, None)
+
+
+def test_what_a_closing_total_holds_beyond_the_bars_is_unknown(booked):
+    lines = [bar(n, label=f"Epoch {epoch}: ") for epoch in (1, 2, 3) for n in range(0, 101, 10)]
+    run = booked([*lines, "3 epochs completed in 0.6 hours."])
+    assert (run.wall_s, run.seconds["unknown"], run.trust) == (2160, 360, "estimated")

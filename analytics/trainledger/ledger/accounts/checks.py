@@ -46,6 +46,8 @@ def doubts(draft: Draft, timeline: Timeline | None, extent: Extent) -> Iterator[
     if _leaves_time_unexplained(timeline, end - start):
         yield Doubt(start, began, Unknown.TIME_UNEXPLAINED)
         yield Doubt(worked, end, Unknown.TIME_UNEXPLAINED)
+    if draft.ends_by_total:
+        yield Doubt(worked, end, Unknown.TIME_UNEXPLAINED)
     if row := draft.row:
         if began < row.start - _OUTSIDE_S:
             yield Doubt(start, row.start, Unknown.OUTSIDE_JOB)

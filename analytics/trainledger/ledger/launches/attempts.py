@@ -60,6 +60,8 @@ class Draft:
     closes_job: bool = False
     ends_by_script: bool = False
     """Its `end` is a line of its job script, because the trainer stamps nothing as it works."""
+    ends_by_total: bool = False
+    """Its `end` is the trainer's closing total, part of which no step line explains."""
     ending: Ending = Ending.OPEN
     ending_line: Evidence | None = None
     interval: int = 1
@@ -281,6 +283,7 @@ def _draft(launch: Launch, row: Row | None, source_ids: Sequence[str]) -> Draft:
     draft.end = draft.last_line
     _find_resume(draft)
     _bound_by_script(draft)
+    _bound_by_total(draft)
     return draft
 
 
@@ -289,9 +292,7 @@ def _bound_by_script(draft: Draft) -> None:
     if draft.row or draft.lead.has_dated_steps:
         return
     closings = draft.marks.get(Event.WRAPPER_END, ())
-    own = draft.marks.get(Event.END, ()) if draft.elapsed and draft.afresh else ()
-    totals = (*closings, *(own if draft.lead.source.inferred else ()))
-    if timed := next((mark for mark in totals if mark.duration_s), None):
+    if timed := next((mark for mark in closings if mark.duration_s), None):
         _stretch(draft, timed.duration_s or 0.0, timed.evidence)
     closing = next((mark for mark in closings if mark.value), None)
     if not (closing and draft.end) or draft.elapsed or draft.latest(Event.END):
@@ -300,13 +301,27 @@ def _bound_by_script(draft: Draft) -> None:
         draft.end, draft.ends_by_script = Moment(time, closing.evidence), True
 
 
+def _bound_by_total(draft: Draft) -> None:
+    """Guessed step times miss what lies between epochs. A trainer's closing total does not."""
+    total = next((m for m in draft.marks.get(Event.END, ()) if m.duration_s), None)
+    from_the_start = draft.loaded is None and (draft.base or 0) < draft.interval
+    if not (total and total.time is None and from_the_start and draft.lead.source.inferred):
+        return
+    if draft.row or not (draft.elapsed or draft.lead.has_dated_steps):
+        return
+    launch = draft.launch or Moment(0.0, draft.lead.opening, stamped=False)
+    if (end := launch.time + (total.duration_s or 0.0)) > (draft.end or launch).time + 1:
+        draft.launch, draft.end = launch, Moment(end, total.evidence, stamped=False)
+        draft.ends_by_total = True
+
+
 def _stretch(draft: Draft, seconds: float, line: Evidence) -> None:
-    """Backwards if its stamps all follow its work, else forwards."""
+    """Backwards if a stamp follows its work, else forwards."""
     launch = draft.launch or Moment(0.0, draft.lead.opening, stamped=False)
     if (end := draft.end or launch).time - launch.time >= seconds:
         return
     stamps = [mark for marks in draft.marks.values() for mark in marks if mark.time is not None]
-    late = all(mark.after is not None and mark.after == draft.last_step for mark in stamps)
+    late = any(mark.after is not None and mark.after == draft.last_step for mark in stamps)
     if not draft.elapsed and (late or draft.latest(Event.END)):
         launch = Moment(end.time - seconds, line, stamped=False)
     draft.launch, draft.end = launch, Moment(launch.time + seconds, line, stamped=False)

@@ -35,7 +35,8 @@ def file_name(source: Source) -> str:
 def file_family(source: Source) -> str:
     """The same for `train.out`, `train.err.1.gz`, `train_error.log` and `train.out.rank1`."""
     name = _ENDINGS.sub("", _OTHER_RANK.sub("", posixpath.basename(source.location)))
-    return f"{source.folder}/{_STREAM.sub('', name).strip(_SEPARATORS)}"
+    name = _STREAM.sub("", re.sub(r"[-_.]log$", "", name))
+    return f"{source.folder}/{name.strip(_SEPARATORS)}"
 
 
 def job_name_in(source: Source) -> str | None:

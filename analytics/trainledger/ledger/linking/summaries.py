@@ -88,7 +88,9 @@ def summarise(draft: Draft) -> Summary:
     loads = [m for m in draft.restores if m.value]
     resumes = _resumes(draft)
     load_path = Stated(loads[-1].value or "", loads[-1].evidence) if loads else None
-    run_name = stated.get(Setting.RUN_NAME)
+    run_name, work_dir = stated.get(Setting.RUN_NAME), stated.get(Setting.WORK_DIR)
+    if run_name and work_dir and run_name.value == work_dir.value:
+        run_name = None  # The Hugging Face Trainer's default.
     return Summary(
         cluster=draft.cluster,
         lane=draft.lane,
@@ -101,7 +103,7 @@ def summarise(draft: Draft) -> Summary:
         job_name=_job_name(draft, stated),
         named_by_scheduler=bool(row and row.name) or Setting.JOB_NAME in stated,
         save_target=stated.get(Setting.CHECKPOINT_DIR),
-        work_dir=stated.get(Setting.WORK_DIR),
+        work_dir=work_dir,
         run_name=run_name if run_name and names.telling(run_name.value) else None,
         model={key: stated[key] for key in _MODEL if key in stated},
         options={key: value for key, value in stated.items() if key not in _NOT_OPTIONS},
