@@ -6,9 +6,11 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from tests.ledger.building import Log, booked
 from tests.synthetic.scripts import run_scripts
 from trainledger.pipeline import analyze_paths
 from trainledger.synthetic import TRAINERS, AttemptScript, RunScript, play, write_slurm
@@ -116,3 +118,34 @@ def test_a_kernel_log_without_zone_or_year_is_read_on_its_jobs_clock(tmp_path):
     analysis = analyze_paths([tmp_path])
     assert analysis.runs[0].incidents[0].node == "gpu003"
     assert analysis.faults.select("cluster", "node").rows() == [("east", "gpu003")]
+
+
+def undated(path, **fields):
+    return Log(path, clock="relative", origin=0, **fields)
+
+
+def first_loss_alike():
+    own, other = Log("ours/a.log").launch(folder=None).steps(40), undated("theirs/b.log")
+    other.launch(folder=None).steps(1).wait(1).step = 60
+    return own, other.steps(9, loss=7.0)
+
+
+def in_step_until_one_dies():
+    own, other = (Log(f"logs/{name}.log").launch(folder=None) for name in "ab")
+    for row in other.steps(60).rows["steps"]:
+        row["loss"] = None
+    return own.steps(30).end(), other
+
+
+def both_save_in_checkpoints():
+    own = undated("logs/a.log").launch(folder="./checkpoints").steps(30)
+    return own, Log("logs/b.log").launch(folder="/scratch/other/checkpoints")
+
+
+@pytest.mark.parametrize(
+    "logs",
+    [first_loss_alike, in_step_until_one_dies, both_save_in_checkpoints],
+)
+def test_a_likeness_makes_no_stranger_part_of_an_attempt(logs):
+    attempts = [attempt for run in booked(*logs()).runs for attempt in run.attempts]
+    assert [len(attempt.spans) for attempt in attempts] == [1, 1]

@@ -20,7 +20,12 @@ from trainledger.ledger.launches.launch import (
     writer_of,
 )
 from trainledger.ledger.launches.pieces import Piece
-from trainledger.ledger.launches.same_steps import are_in_step, first_losses, have_same_losses
+from trainledger.ledger.launches.same_steps import (
+    are_in_step,
+    first_losses,
+    have_same_losses,
+    part_ways,
+)
 from trainledger.ledger.launches.step_records import NO_STEPS, median
 from trainledger.records import SCRIPT_LINES, Clock, Event, Setting
 
@@ -69,6 +74,7 @@ def _is_same_launch(launch: Launch, piece: Piece, job: str | None) -> bool:
     same_job = job is not None and job == launch.job_id
     near = names.are_near(lead.source.folder, piece.source.folder)
     if losses is None:
+        near = near and not part_ways(launch.latest, piece)
         return bool(same_job or folder or name or near or is_tracker(piece) or is_tracker(lead))
     # Some trainers let each rank print a loss of its own.
     if piece.rank is not None and lead.rank is not None:
@@ -130,7 +136,9 @@ def _by_losses(pieces: list[Piece], dated: Sequence[Launch], job_of: JobOf) -> l
 
 def _repeats(launch: Launch, piece: Piece, *, at_home: bool) -> bool:
     same_start = launch.lead.steps["step"][0] == piece.steps["step"][0]
-    if have_same_losses(launch.lead, piece):
+    near = at_home or names.are_near(launch.lead.source.folder, piece.source.folder)
+    # All models with one vocabulary begin at one loss.
+    if have_same_losses(launch.lead, piece, at_least=1 if near else 3):
         return same_start or launch.dated or is_tracker(piece) or at_home
     return bool(at_home and same_start)
 

@@ -1,5 +1,6 @@
 """The pieces of one attempt, and what suggests that another piece belongs with them."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -149,9 +150,21 @@ def _tracker_run(piece: Piece) -> str | None:
     return names.tracker_run(piece.source) or piece.settings.get(Setting.TRACKER_RUN)
 
 
+def _is_rival(first: Piece, second: Piece) -> bool:
+    """Two job scripts' outputs of one name that begin at different times. Copies begin alike."""
+    return (
+        posixpath.basename(first.source.location) == posixpath.basename(second.source.location)
+        and first.has(Event.WRAPPER_START)
+        and second.has(Event.WRAPPER_START)
+        and first.start != second.start
+    )
+
+
 def _is_that_job(launch: Launch, piece: Piece) -> bool:
     """Job ids are reused over years and across clusters."""
     ours, theirs = launch.lead.source.folder, piece.source.folder
+    if not names.are_near(ours, theirs) and any(_is_rival(one, piece) for one in launch.pieces):
+        return False
     if launch.dated and piece.start is not None and piece.end is not None:
         apart_s = max(launch.start - piece.end, piece.start - launch.end)
         if apart_s < 24 * 3600:

@@ -4,6 +4,7 @@ import numpy as np
 
 from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.launches.step_records import ABSENT, median
+from trainledger.records import Event
 
 _ZERO = 1e-4
 
@@ -27,8 +28,8 @@ def are_in_step(first: Piece, second: Piece, skew_s: float = 30.0) -> bool:
     return bool(overlap and abs(times[0] - times[1]) <= np.fmax(skew_s, 2 * step_s))
 
 
-def have_same_losses(first: Piece, second: Piece) -> bool | None:
-    """None where they share no step with a loss, or only zeros, as a policy's first losses are."""
+def have_same_losses(first: Piece, second: Piece, at_least: int = 1) -> bool | None:
+    """None where they share too few steps with a loss. Zeros, as a policy's first, do not count."""
     ours, theirs = first.steps, second.steps[~second.steps.blank("loss")][:200]
     if not ours.size:
         return None
@@ -39,7 +40,15 @@ def have_same_losses(first: Piece, second: Piece) -> bool | None:
         return None
     if not np.isclose(losses, others, rtol=2e-3, atol=_ZERO, equal_nan=True)[shared].all():
         return False
-    return None if (np.abs(losses[shared]) <= _ZERO).all() else True
+    return None if (~(np.abs(losses[shared]) <= _ZERO)).sum() < at_least else True
+
+
+def part_ways(first: Piece, second: Piece) -> bool:
+    """Whether one ends, and the other trains on well beyond its last step."""
+    shorter, longer = sorted((first, second), key=lambda piece: piece.steps["step"][-1])
+    interval = np.fmax(1, median(np.diff(shorter.steps["step"][-20:])))
+    beyond = longer.steps["step"][-1] - shorter.steps["step"][-1]
+    return shorter.has(Event.END) and bool(beyond > 2 * interval + 1)
 
 
 def first_losses(piece: Piece, count: int) -> list[tuple[int, float]]:

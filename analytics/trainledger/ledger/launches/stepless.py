@@ -140,6 +140,9 @@ def _is_its_work(launch: Launch, piece: Piece) -> bool:
     target = launch.settings.get(Setting.CHECKPOINT_DIR)
     folder = piece.settings.get(Setting.CHECKPOINT_DIR) or piece.settings.get(Setting.WORK_DIR)
     shared = bool(target and folder and names.is_inside(target, folder))
+    if shared and target and folder and names.is_absolute(target) != names.is_absolute(folder):
+        # Any project's folder may end in `checkpoints`.
+        shared = min(target, folder, key=names.is_absolute).strip("./").count("/") > 0
     return shared and piece.start is not None and not _has_failed(piece)
 
 
