@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.driving import CHROMIUM, chromium, serving
+from tests.driving import CHROMIUM, PATIENCE_MS, chromium, serving
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +20,7 @@ def browser():
 def tab(browser):
     """One for all tests: a new profile takes seconds to compile Streamlit and Plotly."""
     with browser.new_context(viewport={"width": 1366, "height": 900}) as context:
+        context.set_default_timeout(PATIENCE_MS)
         yield context.new_page()
 
 
