@@ -225,3 +225,22 @@ def test_what_a_closing_total_holds_beyond_the_bars_is_unknown(booked):
     lines = [bar(n, label=f"Epoch {epoch}: ") for epoch in (1, 2, 3) for n in range(0, 101, 10)]
     run = booked([*lines, "3 epochs completed in 0.6 hours."])
     assert (run.wall_s, run.seconds["unknown"], run.trust) == (2160, 360, "estimated")
+
+
+def test_an_error_stream_explains_a_log_that_has_only_times_of_day(read, at):
+    steps = [f"[{at(60 * n, '%H:%M:%S')}] step {n}0 loss 1.50" for n in range(1, 11)]
+    errors = [
+        f"[{at(0)}] Setting OMP_NUM_THREADS environment variable for each process",
+        "Traceback (most recent call last):",
+        "TypeError: save_model() got an unexpected keyword argument",
+        f"[{at(595)}] Warning: destroy_process_group() was not called",
+        f"[{at(603)}] failed (exitcode: 1) local_rank: 0 (pid: 754)",
+    ]
+    [run] = runs_of(read(steps, name="train_log.log"), read(errors, name="train_error.log"))
+    assert run.incidents[0].category == "software"
+
+
+def test_a_time_behind_the_epoch_and_its_batch_is_the_steps(booked):
+    line = "Epoch: [{}][{:3}/100]\tTime 2.000 (2.000)\trecon 0.902 (0.902)"
+    run = booked([line.format(epoch, n) for epoch in range(3) for n in range(0, 100, 10)])
+    assert run.wall_s == pytest.approx(2 * 291)

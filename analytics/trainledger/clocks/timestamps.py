@@ -111,12 +111,12 @@ class Stamps:
 
     @property
     def shows_day_first(self) -> bool:
-        """Whether its dates without a year are valid, or closer together, with the day first."""
+        """Whether its dates without a year need the day first, to be valid or to pass a midnight."""
         keys = [key for key in self._hours if key and _SHORT_DATE.match(key)]
         fits = []
         for spelt in (keys, map(_swapped, keys)):
             times = [hour.time for key in spelt if (hour := read_hour(key, "mdy"))]
-            fits.append((len(times), -(max(times, default=0) - min(times, default=0))))
+            fits.append((len(times), int((np.diff(sorted(times)) == HOUR).sum())))
         return fits[1] > fits[0]
 
     @property

@@ -160,7 +160,8 @@ class _Finder:
         stepped, steps_on = (
             marks.steps_around(line, span.first_line, span.last_line) if span else (False, False)
         )
-        if steps_on or after < since:
+        # One rank's error may be printed while another rank still finishes its work.
+        if steps_on or after < since - MINUTE * bool(row.get("uncaught")):
             return "survived", min(after, since)
         return "since" if stepped or before >= since else "unplaced", estimate
 

@@ -62,7 +62,7 @@ _SCRIPT = (
 _WORTH_READING = rf"(?i)(?:{_ANY_KEY})\b|param|in <module>|run-[0-9]{{8}}_"
 _MEASUREMENT = r"(?i)loss\W{1,4}[0-9]+\.[0-9]"
 _ABSENT = {"none", "null", "false", "true", "-1"}
-_PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.|^[A-Z]+(?:_[A-Z]+)+$")
+_PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.|^[A-Z]+(?:_[A-Z]+)+$|^\w+=")
 _NO_CHOICE = {"seed": "[0-9]{6,}", "dataset": "[0-9.]+"}
 """A seed drawn at random, and a data set's size."""
 _FOLDER = r"[\w./~-]*[a-z]{3}[\w.-]*/[\w./=+-]*"

@@ -41,7 +41,8 @@ USUAL = {
     r"|\bon the .*test images|验证集",
     "finish": r"(?i)\b(?:training|fine-?tuning|optimization) (?:is |has |was |successfully )?"
     r"(?:complete|finished|done|ended|took)"
-    r"|\b(?:finish(?:ed)?|complet(?:ed|ing)|done|end(?: of)?) training|\btotal train(?:ing)? time"
+    r"|\b(?:finish(?:ed)?|complet(?:ed|ing)|done|end(?: of)?) training"
+    r"|\btotal (?:train|training|running) time"
     r"|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
     r"|\bearly.?stop(?:ping|ped)?(?: triggered| (?:at|after|due to|because) |[.!]*$)"
     rf"|训练(?:完成|结束)|{_BARE_END}",
@@ -51,8 +52,8 @@ USUAL = {
 # One of these is in every line that a usual pattern matches, and they are quicker to look for.
 _CLUES = (
     "(?i)resum|restor|continu|loaded|sav[ei]|stored|writing|wrote|dumping|snapshot|checkpoint"
-    "|val|test|dev|training|train time|tuning|optimization|completed|done|finished|early"
-    "|保存|训练|验证"
+    "|val|test|dev|training|train time|running time|tuning|optimization|completed"
+    "|done|finished|early|保存|训练|验证"
 )
 _DENIAL = re.compile(
     r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|would|unable|tokenizer|config\w*|if|def"
@@ -78,7 +79,7 @@ _NAMED_STEP = re.compile(
     re.IGNORECASE,
 )
 _TOOK = re.compile(
-    r"\b(?:in|took|taking|time:?) (?:(?P<seconds>\d{1,9}(?:\.\d+)?) ?s(?:ec|\b)"
+    r"\b(?:in|took|taking|time:?) +(?:(?P<seconds>\d{1,9}(?:\.\d+)?) ?s(?:ec|\b)"
     r"|(?P<whole_minutes>\d{1,9}(?:\.\d+)?) min(?:utes|s)?\W*$"
     r"|(?P<whole_hours>\d{1,9}(?:\.\d+)?) h(?:ours|rs)\W*$"
     r"|(?:(?P<days>\d{1,4}) days?, )?(?P<hours>\d{1,4}):(?P<minutes>\d\d):(?P<rest>\d\d))"

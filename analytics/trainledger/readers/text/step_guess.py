@@ -202,7 +202,8 @@ def _score(slot: Slot, lines: list[str]) -> float:
         likely = with_loss or (len(rises) >= 4 and even >= 0.7 and (figures or stamped))
     elif prior >= 1:
         says_epoch = prior == 1 and even >= 0.9 and (figures or slot.place.after.lower() in _DONE)
-        telling = (trains and figures) or says_epoch
+        in_epochs = figures and bool(re.search(r"(?i)\bepoch\W+[0-9]", tried[0]))
+        telling = (trains and figures) or says_epoch or (in_epochs and slot.place.fraction)
         likely = len(rises) >= 2 and (with_loss or (telling and len(rises) >= 4))
     else:
         # A nameless count that keeps starting again, such as a patience, is no step.

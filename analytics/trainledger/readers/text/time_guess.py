@@ -77,7 +77,9 @@ def time_patterns(
         found |= _step_time(own, times, step, interval)
     elif times and interval == 1:
         return {"duration": max(times, key=lambda time: np.nanmedian(time.values)).pattern}
-    if others.str.contains(EPOCH_TIME).any() and (interval == 1 or not by_epoch):
+    # In `Epoch: [3][10/100] Time 0.5`, the time is the step's.
+    of_steps = not by_epoch and own["text"].str.contains(EPOCH_TIME).sum() > 0.8 * own.height
+    if others.str.contains(EPOCH_TIME).any() and not of_steps and (interval == 1 or not by_epoch):
         found["epoch_time"] = EPOCH_TIME
     return found
 
