@@ -244,3 +244,9 @@ def test_a_time_behind_the_epoch_and_its_batch_is_the_steps(booked):
     line = "Epoch: [{}][{:3}/100]\tTime 2.000 (2.000)\trecon 0.902 (0.902)"
     run = booked([line.format(epoch, n) for epoch in range(3) for n in range(0, 100, 10)])
     assert run.wall_s == pytest.approx(2 * 291)
+
+
+def test_a_counter_that_keeps_going_back_without_a_restart_is_not_believed(booked):
+    blocks = [range(10 * block, 10 * block + 16) for block in range(5)]
+    run = booked([f"step {n} loss: 1.{k}{n:02}" for k, block in enumerate(blocks) for n in block])
+    assert (run.attempts, run.interruptions, run.last_step) == (1, 0, None)

@@ -111,7 +111,7 @@ class Stamps:
 
     @property
     def shows_day_first(self) -> bool:
-        """Whether its dates without a year need the day first, to be valid or to pass a midnight."""
+        """Whether its dates without a year need the day first, to be valid or in a row."""
         keys = [key for key in self._hours if key and _SHORT_DATE.match(key)]
         fits = []
         for spelt in (keys, map(_swapped, keys)):

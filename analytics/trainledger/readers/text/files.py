@@ -7,16 +7,23 @@ import polars as pl
 
 from trainledger.notices import notice
 from trainledger.readers.base import Input, Parsed
+from trainledger.readers.launches import rules
 from trainledger.readers.text import choosing, launchers, paths
 from trainledger.readers.text.grammar import Grammar
 from trainledger.readers.text.reading import read_log
 from trainledger.records import SCRIPT_LINES, Event
+
+_QUICKEST_RESTART_S = 20
+_MANY = 3
 
 
 def read(file: Input) -> Parsed | None:
     grammar = choosing.choose(file.chunks(), file.options.profile)
     job_id = paths.job_in(file.location)
     found = read_log(file.chunks, grammar, file.options.date_order, file.location)
+    if grammar.inferred and _counts_something_else(found):
+        grammar = choosing.UNNUMBERED
+        found = read_log(file.chunks, grammar, file.options.date_order, file.location)
     is_stream = job_id is not None or paths.is_stream(file.location)
     parsed = judged(found, grammar, file.sample) or (found if is_stream and found.tables else None)
     if parsed is None:
@@ -25,6 +32,21 @@ def read(file: Input) -> Parsed | None:
     if (rank := paths.rank_in_path(file.location)) is not None:
         tables = {name: _of_rank(frame, rank) for name, frame in tables.items()}
     return replace(parsed, tables=tables, job_id=job_id)
+
+
+def _counts_something_else(parsed: Parsed) -> bool:
+    """Whether a guessed counter keeps going back to mid-run, with no sign of a restart.
+
+    Each fall would be booked as a failure that lost steps.
+    """
+    if not {"steps", "events"} <= parsed.tables.keys():
+        return False
+    steps, events = parsed.tables["steps"], parsed.tables["events"]
+    falls = events.filter(kind=Event.LAUNCH, value=rules.counter_fell.__name__)["line"].to_numpy()
+    step, time = steps["step"].to_numpy(), steps["time"].to_numpy()
+    rows = steps["line"].to_numpy().searchsorted(falls).clip(1, len(step) - 1)
+    mid_run = step[rows] > np.unique(step)[:3].max()
+    return bool((mid_run & ~(time[rows] - time[rows - 1] > _QUICKEST_RESTART_S)).sum() >= _MANY)
 
 
 def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:
