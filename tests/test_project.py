@@ -63,7 +63,7 @@ def test_the_planners_examples_run(cli, tmp_path, monkeypatch):
 def test_the_manual_names_every_flag_and_no_other():
     ours = set(re.findall(r"(?m)^flag \S+ (--\S+)", PROMISED))
     assert ours - set(re.findall(r"--[\w-]+", TEXT)) == set()
-    of_other_programs = {"--duplicates", "--exclude", "--freshness", "--log_level"}
+    of_other_programs = {"--duplicates", "--exclude", "--freshness", "--log_level", "--open-mode"}
     assert set(re.findall(r"`(--[\w-]+)", TEXT)) - ours <= {"--help", *of_other_programs}
 
 
