@@ -2,7 +2,6 @@ from playwright.sync_api import expect
 
 from tests.driving import PATIENCE_MS, serving, settle, visit
 from tests.share.sample import SERVE, imported, published, token
-from trainledger.reviews import publishing
 
 COMMAND = [*SERVE, "--sign-in=token"]
 
@@ -32,19 +31,25 @@ def test_signing_out_reaches_every_tab_and_the_way_back(browser, tmp_path):
 
 def test_a_tab_that_slept_through_it_does_not_lend_its_role_to_the_next_person(browser, tmp_path):
     workspace = imported(tmp_path)
-    link = published(workspace).link
+    published(workspace)
     with serving(workspace.path, COMMAND) as url, browser.new_context() as context:
         page, refused = context.new_page(), []
         visit(page, f"{url}/reviews?token={token(workspace, 'editor')}")
-        page.get_by_role("button", name="Revoke").first.click()
-        revoke = page.get_by_role("button", name="Revoke the link")
-        expect(revoke).to_be_enabled()
+        imported(tmp_path, attempts=4)
+        page.get_by_text("Follow new logs").click()  # Else reconnecting would run the page again.
+        settle(page)
+        page.get_by_role("tab", name="Publish").click()
+        publish = page.get_by_role("button", name="Publish", exact=True)
+        expect(publish).to_be_enabled()
+        settle(page)
         page.route("**/_stcore/health", lambda route: (refused.append(route), route.abort()))
         context.request.get(f"{url}/sign-out", timeout=PATIENCE_MS)
         while not refused:
             page.wait_for_event("requestfailed")
         context.request.get(f"{url}/?token={token(workspace, 'viewer')}", timeout=PATIENCE_MS)
         page.unroute("**/_stcore/health")
+        publish.click()
         expect(page.get_by_text("viewer · viewer")).to_be_visible()
-        expect(revoke).to_have_count(0)
-    assert publishing.opened(workspace, link, "page")
+        settle(page)
+    with workspace.transaction() as database:
+        assert database.execute("SELECT count(*) FROM review_versions").fetchone() == (1,)
