@@ -31,7 +31,7 @@ _NAMES = [
 _NOBODY = re.compile(
     r"localhost|root|home|work|users?|data(?:sets?)?|train|models?|checkpoints?|logs?|outputs?"
     r"|opt|local|conda|site|guides|authorize|cache|tmp|workspace|ubuntu|none|unknown|tasks?"
-    r"|run|torch",
+    r"|run|torch|val|software|pretrained",
     re.I,
 )
 

@@ -85,7 +85,7 @@ NAME_FORMS = [
     'OperationalError: authentication failed for user "{user}"',
     "Job <run> was submitted from host <{host}> by user <{user}> in cluster <main>.",
     "JobId=7 UserId={user}(1004) JobState=NODE_FAIL NodeList={host}",
-    "wandb: Currently logged in as: {user}. Use `wandb login` to change that",
+    "wandb: Currently logged in as: {user} ({peer}). Use `wandb login` to change that",
     "Preempted: Preempted by pod {user}/{user}-job on node {host}",
 ]
 

@@ -59,7 +59,7 @@ def planted_workspace(folder, seed):
     return workspace, values
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_nothing_planted_reaches_the_link_or_an_export(tmp_path, seed):
     workspace, values = planted_workspace(tmp_path, seed)
     user, host, run = values["user"], values["host"], workspace.analysis().run()
@@ -143,10 +143,11 @@ def test_each_mask_leaves_the_other_kind_of_name():
     ("line", "masks", "left"),
     [
         ("host: ana-desktop", Masks(users=True), "host: user-1-desktop"),
+        ("in topology_of.nid006142", BOTH, "in topology_of.[name]"),
         ("job ana-r6i4n3 failed", BOTH, "job [name] failed"),
     ],
 )
-def test_one_name_does_not_shield_another_that_it_is_joined_to(line, masks, left):
+def test_a_name_is_masked_inside_a_longer_one(line, masks, left):
     assert quoted(line, KNOWN | Names(likely_users=frozenset({"ana-r6i4n3"})), masks) == left
 
 

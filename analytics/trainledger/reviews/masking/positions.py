@@ -74,7 +74,7 @@ _IN_LOGS = _compiled(
     r"(?:{is}| {opening}){user}",
     r"(?i:(?:for|by|as|of|invalid|unknown) user|logged in as:?|(?:cancell?ed|requested) by) {user}",
     r"(?i:\buser) {user} (?:is|has|does|cannot|not|exceeded)\b",
-    r"\b[ug]id=\d+\({user}\)",
+    r"(?:\b[ug]id=\d+|logged in as: \S+ )\({user}\)",
     r"(?<![\w/])~(?=[a-z]){user}",
 )
 _ADDRESS = re.compile(
@@ -89,11 +89,13 @@ _PATH = re.compile(
 )
 _URL_PATH = re.compile(r"""://[^\s/'"]*(/[^\s'"?#)>]*[^\s'"?#)>.,:;])""")
 _HOMES = re.compile(
-    r"[/\\](?i:\w*home\w*|users?|u|scratch\w*|fsx\w*|work|data\d*|checkpoint)[/\\]+([a-z][\w.-]+)"
+    r"[/\\](?i:\w*home\w*|users?|u|scratch\w*|fsx\w*|work|data\d*|checkpoint"
+    r"|github\.com|huggingface\.co|wandb\.ai)[/\\]+([a-z][\w.-]+)"
     r"|/([a-z][\w.-]+)(?=/(?:\.[a-z]{3,}|(?:ana|mini)(?:conda|forge)\d?)/)"
 )
 _VALUE = re.compile(r"['\"]?[:=] ?-?(?:\d+\.\d|nan)")
 _TOKEN = re.compile(rf"{HOST_LIST}|(?<![\w.])(?<!0000:)(?<!\w-)[^\W_]\w*+(?:[.-]\w+)*")
+_SERIAL = re.compile(r"(?<![^\W_])[a-z]{2,}\d{3,}(?![^\W_])")
 _TECHNICAL = re.compile(r"0x\w+|[\d.:_eTZ+-]+[a-zA-Z]{0,3}|[\da-f]{8,}|(?:GPU-)?[\da-f-]{36}")
 
 
@@ -161,3 +163,6 @@ def unplaced(text: str) -> Iterator[Found]:
         numbered = re.search(r"\d", token) and not is_indexed
         if not (is_identifier or is_module) and (numbered or len(labels) > 2):
             yield Found("name", match.start(), match.start() + len(token))
+        else:
+            parts = _SERIAL.finditer(text, *match.span())
+            yield from (Found("name", *part.span()) for part in parts if not is_plain(part[0]))
