@@ -76,7 +76,7 @@ def excerpt(line: str) -> str:
     sentences = _SENTENCE_END.split(without_payloads(text))
     signature = signatures.catalogue()[key] if key else None
     kept = _around(sentences, _telling(sentences, signature))
-    return _shortened(kept, signature.literals if signature else ())
+    return _shortened(kept, _start_of(signature, kept) if signature else 0)
 
 
 def row_excerpt(line: str) -> str:
@@ -145,12 +145,17 @@ def _around(sentences: Sequence[str], telling: range) -> str:
     return " ".join(parts)
 
 
-def _shortened(text: str, literals: Sequence[str] = ()) -> str:
-    """From the start, or from a literal that lies too far in.
+def _start_of(signature: signatures.Signature, text: str) -> int:
+    matched = pl.Series([text]).str.extract(signature.pattern, 0).item()
+    shown = [matched] if matched else signature.literals
+    return min((text.find(part) for part in shown if part in text), default=0)
+
+
+def _shortened(text: str, at: int = 0) -> str:
+    """From the start, or from the evidence `at` if that lies too far in.
 
     It is cut between words, since part of a name would not be recognised.
     """
-    at = min((text.find(literal) for literal in literals if literal in text), default=0)
     if len(text) > _WIDEST and at > _WIDEST / 2:
         text = f"{CUT} {text[text.rfind(' ', 0, at) + 1 :]}"
     return text if len(text) <= _WIDEST else f"{text[:_WIDEST].rpartition(' ')[0]} {CUT}".strip()
