@@ -250,3 +250,9 @@ def test_a_counter_that_keeps_going_back_without_a_restart_is_not_believed(booke
     blocks = [range(10 * block, 10 * block + 16) for block in range(5)]
     run = booked([f"step {n} loss: 1.{k}{n:02}" for k, block in enumerate(blocks) for n in block])
     assert (run.attempts, run.interruptions, run.last_step) == (1, 0, None)
+
+
+def test_a_trackers_copy_of_its_latest_run_is_no_second_run(read):
+    lines = ["***** Running training *****", bar(10), "{'loss': 1.5, 'epoch': 0.1}", bar(11)]
+    folders = ("run-20260302_080000-abc", "latest-run")
+    assert len(runs_of(*(read(lines, name=f"wandb/{f}/files/output.log") for f in folders))) == 1

@@ -81,7 +81,7 @@ def are_near(first: str, second: str) -> bool:
     """Whether two folders are one, nested, or differ only in a date, a job id or a number."""
     if is_inside(first, second) or is_inside(second, first):
         return True
-    first, second = (re.sub(TRACKER_RUN, "", each) for each in (first, second))
+    first, second = (re.sub(f"{TRACKER_RUN}|latest-run", "", each) for each in (first, second))
     return re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second)
 
 
