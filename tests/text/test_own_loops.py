@@ -256,3 +256,9 @@ def test_a_trackers_copy_of_its_latest_run_is_no_second_run(read):
     lines = ["***** Running training *****", bar(10), "{'loss': 1.5, 'epoch': 0.1}", bar(11)]
     folders = ("run-20260302_080000-abc", "latest-run")
     assert len(runs_of(*(read(lines, name=f"wandb/{f}/files/output.log") for f in folders))) == 1
+
+
+def test_guessed_steps_that_take_next_to_no_time_give_no_goodput(booked):
+    epoch = ["step {}0, loss=1.50, 0.001 s/step", bar(100, label="Validating: ")]
+    run = booked([line.format(n) for n in range(1, 9) for line in epoch])
+    assert (run.last_step, run.goodput) == (80, None)

@@ -17,6 +17,7 @@ from trainledger.units import DAY, MINUTE
 _SLACK_S = 2 * MINUTE
 _FACTOR = 1.5
 """Two figures for the same time contradict each other if one is this many times the other."""
+_LEAST_SHARE = 0.05
 _OUTSIDE_S = 10 * MINUTE
 _USUAL_OVERHEAD_S = 15 * MINUTE
 """Start-up and shutdown may take this long, or a quarter of the attempt, and log nothing."""
@@ -46,6 +47,8 @@ def doubts(draft: Draft, timeline: Timeline | None, extent: Extent) -> Iterator[
     if _leaves_time_unexplained(timeline, end - start):
         yield Doubt(start, began, Unknown.TIME_UNEXPLAINED)
         yield Doubt(worked, end, Unknown.TIME_UNEXPLAINED)
+    if _steps_take_no_time(timeline, worked - began):
+        yield Doubt(start, end, Unknown.TIME_UNEXPLAINED)
     if draft.ends_by_total:
         yield Doubt(worked, end, Unknown.TIME_UNEXPLAINED)
     if row := draft.row:
@@ -72,6 +75,13 @@ def _total_disagrees(timeline: Timeline, wall_s: float) -> bool:
         return False
     too_long = draft.afresh and min(totals) > _FACTOR * wall_s + _SLACK_S  # A resume may add up.
     return too_long or float(np.sum(timeline.work)) > _FACTOR * max(totals) + _SLACK_S
+
+
+def _steps_take_no_time(timeline: Timeline, training_s: float) -> bool:
+    """Guessed steps that fill so little of their loop are misread, or are not the training."""
+    paused = sum(block.end - block.start for block in timeline.untimed if block.account != "idle")
+    guessed = timeline.draft.lead.source.inferred and training_s > _SLACK_S
+    return guessed and paused > (1 - _LEAST_SHARE) * training_s
 
 
 def _leaves_time_unexplained(timeline: Timeline, wall_s: float) -> bool:
