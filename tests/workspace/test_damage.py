@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from tests.share.sample import imported
 from trainledger.errors import InputError
 from trainledger.ledger.binding import anchoring
 from trainledger.records import ReadOptions
@@ -127,6 +130,18 @@ def test_a_damaged_or_missing_marker_stops_every_command(cli, stored, logs):
             status, _, error = cli(*command)
             assert (status, "workspace.json" in error, "Restore" in error) == (2, True, True), harm
     assert cli("runs")[0] == 0
+
+
+def test_opening_the_annotations_with_sqlite_before_any_correction_is_no_damage(tmp_path):
+    workspace = imported(tmp_path)
+    with closing(sqlite3.connect(workspace.layout.annotations)) as database:
+        database.execute("PRAGMA page_count")
+    assert (workspace.damage(), workspace.history()) == ((), [])
+
+
+def test_an_import_does_not_hide_that_the_annotations_are_lost(tmp_path):
+    imported(tmp_path).layout.annotations.unlink()
+    assert "it is missing" in imported(tmp_path, attempts=4).damage()[0]
 
 
 def test_damaged_annotations_are_never_taken_for_fewer(stored):

@@ -69,7 +69,7 @@ def transaction(layout: Layout, *, write: bool) -> Iterator[sqlite3.Connection]:
             if layout.exists() and layout.is_lost(layout.annotations):
                 raise _damaged(layout, "it is missing")
             if write:
-                _create(layout)
+                create(layout)
                 layout.permissions.apply(layout.annotations)  # SQLite gives its journal the same.
             stored = layout.annotations.exists()
             target = layout.annotations if stored else ":memory:"
@@ -103,9 +103,13 @@ def _damaged(layout: Layout, cause: str) -> InputError:
     )
 
 
-def _create(layout: Layout) -> None:
-    """The file appears with a table in it, so an empty one is always a damaged one."""
-    if not layout.annotations.exists():
+def create(layout: Layout) -> None:
+    """The file appears with a table in it, so an empty one is always a damaged one.
+
+    It comes with the first import, since any SQLite client that opened it before, as a backup
+    does, would leave an empty one. A lost file is not replaced.
+    """
+    if not (layout.annotations.exists() or layout.is_lost(layout.annotations)):
         with layout.locked("annotations.sqlite.lock"), layout.draft() as draft:
             if not layout.annotations.exists():
                 with closing(sqlite3.connect(draft, isolation_level=None)) as database:

@@ -270,6 +270,7 @@ class Workspace:
     def changing(self) -> Iterator[list[Import]]:
         """Holds the lock on the imports, and afterwards removes whatever none of them needs."""
         with self.layout.exclusive():
+            annotations.create(self.layout)
             self._bind_corrections()
             deleting.forget_followers(self.layout, self.imports())  # If a deletion was killed.
             try:
