@@ -21,8 +21,17 @@ def _source(*names: str) -> str:
     return "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in names)
 
 
+def _scope() -> str:
+    """Whose unsaved text in this browser the page takes up.
+
+    With a token, people name themselves, and may do so differently at their next sign-in.
+    """
+    name = context.author() if session.settings().team else ""
+    writer = f"{context.workspace().path.resolve()}\n{name}"
+    return hashlib.sha256(writer.encode(errors="replace")).hexdigest()[:16]
+
+
 def _mount(part: str, draft: Draft | None) -> None:
-    writer = f"{context.workspace().path.resolve()}\n{context.author()}"
     st.components.v2.component(
         "review_form",
         html='<div class="tl-draft"></div>',
@@ -34,7 +43,7 @@ def _mount(part: str, draft: Draft | None) -> None:
         data={
             "part": part,
             "url": session.settings().base + autosave.PREFIX,
-            "scope": hashlib.sha256(writer.encode(errors="replace")).hexdigest()[:16],
+            "scope": _scope(),
             "review": draft and draft.id,
             "stored": draft and autosave.state(draft),
             "statuses": STATUSES,

@@ -115,6 +115,8 @@ def _state_masks(draft: Draft) -> None:
     ]
     if dropped:
         said.append(f"Version {versions[0].number} masked the names of {' and '.join(dropped)}.")
+    if any(masks.values()):
+        said.append("Your own sentences are not reworded, so check them for names.")
     said.append("Tokens and keys that are recognised are always masked.")
     box = st.warning if dropped else st.info
     box(" ".join(said), icon=f":material/visibility{'_off' * all(masks.values())}:")

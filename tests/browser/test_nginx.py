@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.driving import PATIENCE_MS, ROOT, free_port, serving, settle, visit
 from tests.share.sample import SERVE, imported, published, token
+from trainledger.reviews import drafts
 
 PAGE = (ROOT / "docs/deployment.md").read_text()
 SITE, SIGNING_IN = re.findall(r"```nginx\n(.*?)```", PAGE, re.S)
@@ -62,6 +63,14 @@ def upload(page, url, workspace):
     return page.request.put(f"{url}/upload/more.txt", data=log, headers=editor).status
 
 
+def typed(page, workspace):
+    """What is stored of a sentence that is typed into the open review."""
+    page.get_by_role("tab", name="Write").click()
+    page.get_by_role("textbox", name="Notes").fill("The riser was loose.")
+    expect(page.locator(".tl-form").get_by_role("status")).to_contain_text("Saved by")
+    return drafts.load(workspace, drafts.listing(workspace)[0].id).notes.text
+
+
 @pytest.mark.parametrize("path", ["", "/ledger"])
 def test_signing_in_with_a_token(browser, behind_nginx, tmp_path, path):
     workspace = imported(tmp_path)
@@ -75,6 +84,7 @@ def test_signing_in_with_a_token(browser, behind_nginx, tmp_path, path):
         assert page.request.get(f"{url}/_stcore/health/").url.startswith(url)
         visit(page, f"{url}/reviews")
         assert page.get_by_role("link", name="Open").get_attribute("href") == f"{url}/r/{link}"
+        assert typed(page, workspace) == "The riser was loose."
         assert page.request.get(f"{url}/r/{link}/").ok and upload(page, url, workspace) == 201
         page.get_by_role("link", name="Sign out").click()
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
@@ -91,6 +101,8 @@ def test_nginx_signs_people_in(browser, behind_nginx, tmp_path):
         with new_tab(browser, http_credentials=ana) as page:
             visit(page, url)
             expect(page.get_by_text("example.com · editor")).to_be_visible()
+            visit(page, f"{url}/reviews")
+            assert typed(page, workspace) == "The riser was loose."
             assert page.goto(f"{url}/r/{private}").status == 200
             with page.expect_download() as download:
                 page.get_by_role("link", name="JSON").click()

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.browser.test_reviews_page import click, pin
 from tests.driving import by_menu, serving, settle, visit
-from tests.share.sample import imported
+from tests.share.sample import SERVE, imported, token
 from trainledger.reviews import drafting, drafts, publishing
 from trainledger.reviews.notes import Action
 
@@ -117,6 +117,24 @@ def test_text_typed_while_the_server_is_down_is_saved_when_it_is_back(page, tmp_
         assert writer.saved().text == "The riser was loose."
 
 
+def test_text_typed_at_sign_out_is_saved_at_the_next_sign_in_under_any_name(page, tmp_path):
+    writer = Writer(page, tmp_path)
+    with serving(writer.workspace.path, [*SERVE, "--sign-in=token"]) as url:
+        page.request.get(f"{url}/?token={token(writer.workspace, 'editor')}")
+        writer.open(url)
+        cut_off(page)
+        writer.notes.fill("The riser was loose.")
+        page.request.get(f"{url}/sign-out")
+        page.unroute_all()
+        page.get_by_label("Access token").fill(token(writer.workspace, "editor"))
+        assert writer.stored().text == ""
+        page.get_by_label("Your name").fill("Ana")
+        click(page, "Sign in")
+        writer.tab("Write")
+        expect(writer.status).to_contain_text("Saved by Ana")
+        assert writer.stored().text == "The riser was loose."
+
+
 def test_a_save_whose_answer_is_lost_does_not_clash_with_the_next(writer, page):
     page.route("**/drafts/*", lambda route: (route.fetch(), route.abort()))
     writer.notes.fill("The riser")
@@ -188,6 +206,7 @@ def test_masks_and_struck_and_edited_lines_hold_for_the_next_version(writer, pag
     expect(page.get_by_text("Server names are not masked.")).to_be_visible()
     page.get_by_text("Mask server names").click()
     expect(page.get_by_text("User names are not masked. Server names are masked.")).to_be_visible()
+    expect(page.get_by_text("Your own sentences are not reworded")).to_be_visible()
     settle(page)
     page.get_by_text("Strike", exact=True).last.click()
     expect(page.get_by_text("It leaves out 1 struck line.")).to_be_visible()
