@@ -262,3 +262,18 @@ def test_guessed_steps_that_take_next_to_no_time_give_no_goodput(booked):
     epoch = ["step {}0, loss=1.50, 0.001 s/step", bar(100, label="Validating: ")]
     run = booked([line.format(n) for n in range(1, 9) for line in epoch])
     assert (run.last_step, run.goodput) == (80, None)
+
+
+def test_the_stamps_of_a_start_up_are_no_wall_for_the_steps_below(booked, at):
+    lines = [f"{at(0)} INFO starting up", f"{at(12)} INFO model built"]
+    lines += [f"iter {n}0: loss 1.50" for n in range(1, 6)]
+    assert booked(lines).wall_s is None
+    assert booked([*lines, f"{at(900)} INFO leaving"]).wall_s == 900
+
+
+def test_an_lsf_report_without_a_status_line_says_exited_in_its_subject(booked):
+    report = ["Sender: LSF System <lsf@n1>", "Subject: Job 7001: <gpt> in cluster <c> Exited"]
+    report += ["Started at Mon Mar  2 08:00:00 2026", "Terminated at Mon Mar  2 08:20:00 2026"]
+    lines = [*(f"iter {n}0: loss 1.50" for n in range(1, 6)), "-" * 60, *report]
+    run = booked([*lines, "The output (if any) is above this job summary."])
+    assert (run.interruptions, run.wall_s) == (1, 1200)

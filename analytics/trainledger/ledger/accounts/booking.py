@@ -78,7 +78,7 @@ def prepare(
     untimed = all(one is None for one in timelines) and any(
         draft.steps.size and not draft.lead.stamped for draft in drafts
     )
-    clocked = clocked and not (untimed and _one_instant(drafts))
+    clocked = clocked and not (untimed and all(map(_has_no_length, drafts)))
     timelines = timelines if clocked else [None] * len(drafts)
     extents = find_extents(drafts, timelines) if clocked else []
     stalled = _stalled(drafts, timelines, extents) if clocked else [False] * len(drafts)
@@ -105,8 +105,12 @@ def _share_intervals(drafts: Sequence[Draft]) -> None:
             draft.interval = max(draft.interval, min(known))
 
 
-def _one_instant(drafts: Sequence[Draft]) -> bool:
-    return all(one.launch and one.end and one.launch.time == one.end.time for one in drafts)
+def _has_no_length(draft: Draft) -> bool:
+    """Whether its stamps are all one instant, or all stand above its steps."""
+    if not (draft.launch and draft.end) or draft.launch.time == draft.end.time:
+        return True
+    above = (m.evidence for m in draft.lead.marks if m.after is None and m.time is not None)
+    return bool(draft.steps.size) and draft.end.line in above
 
 
 def _settle_endings(drafts: Sequence[Draft]) -> None:

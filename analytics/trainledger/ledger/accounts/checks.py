@@ -79,7 +79,8 @@ def _total_disagrees(timeline: Timeline, wall_s: float) -> bool:
 
 def _steps_take_no_time(timeline: Timeline, training_s: float) -> bool:
     """Guessed steps that fill so little of their loop are misread, or are not the training."""
-    paused = sum(block.end - block.start for block in timeline.untimed if block.account != "idle")
+    blocks = (block for block in (*timeline.timed, *timeline.untimed) if block.basis == "inferred")
+    paused = sum(block.end - block.start for block in blocks if block.account == "evaluation")
     guessed = timeline.draft.lead.source.inferred and training_s > _SLACK_S
     return guessed and paused > (1 - _LEAST_SHARE) * training_s
 

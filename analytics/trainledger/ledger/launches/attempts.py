@@ -307,7 +307,9 @@ def _bound_by_total(draft: Draft) -> None:
     from_the_start = draft.loaded is None and (draft.base or 0) < draft.interval
     if not (total and total.time is None and from_the_start and draft.lead.source.inferred):
         return
-    if draft.row or not (draft.elapsed or draft.lead.has_dated_steps):
+    stamped = (mark for mark in draft.lead.marks if mark.time is not None)
+    has_start = draft.elapsed or draft.lead.has_dated_steps or all(m.after is None for m in stamped)
+    if draft.row or not has_start:
         return
     launch = draft.launch or Moment(0.0, draft.lead.opening, stamped=False)
     if (end := launch.time + (total.duration_s or 0.0)) > (draft.end or launch).time + 1:

@@ -6,7 +6,7 @@ import re
 from trainledger.records import TRACKER_RUN, Source
 
 _ENDINGS = re.compile(
-    r"(?:\.(?:gz|zst|bz2|xz|log|txt|jsonl?|csv|out|err|stdout|stderr|[oe]\d*|\d{1,3}))+$",
+    r"(?:\.(?:gz|zst|bz2|xz|log|txt|jsonl?|csv|out|output|err|error|stdout|stderr|[oe]\d*|\d{1,3}))+$",
     re.IGNORECASE,
 )
 _STREAM = re.compile(r"(?<![a-z])(?:std)?(?:out(?:put)?|err(?:or)?s?)(?![a-z])", re.IGNORECASE)

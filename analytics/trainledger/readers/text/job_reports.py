@@ -130,8 +130,8 @@ def _lsf(lines: list[str], first_line: int) -> Report:
     if reason := text.find(r"^TERM_([A-Z_]+):"):
         named = (end for words, end in _LSF_REASONS.items() if re.fullmatch(words, reason[1][1]))
         _set_ending(report, next(named, Ending.CRASHED), reason[0])
-    elif status:
-        _set_ending(report, Ending.CLEAN_EXIT if status[1][1] else Ending.CRASHED, status[0])
+    elif outcome := status or text.find(r"^Subject: .*> (?:(Done)|Exited)\s*$"):
+        _set_ending(report, Ending.CLEAN_EXIT if outcome[1][1] else Ending.CRASHED, outcome[0])
     return report
 
 

@@ -42,7 +42,7 @@ USUAL = {
     "finish": r"(?i)\b(?:training|fine-?tuning|optimization) (?:is |has |was |successfully )?"
     r"(?:complete|finished|done|ended|took)"
     r"|\b(?:finish(?:ed)?|complet(?:ed|ing)|done|end(?: of)?) training"
-    r"|\btotal (?:train|training|running) time"
+    r"|\btotal (?:train|training|running)(?: and \w+)? time"
     r"|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
     r"|\bearly.?stop(?:ping|ped)?(?: triggered| (?:at|after|due to|because) |[.!]*$)"
     rf"|训练(?:完成|结束)|{_BARE_END}",

@@ -41,7 +41,7 @@ _OTHER_LOOP = re.compile(
 )
 _PATH = re.compile(r"""[^\s'"]*(?:/[^\s'"/]+){2}[^\s'"]*\.[a-z]{2,11}\b|\S+\.(?:ckpt|pth?)\b""")
 _DONE = ("complete", "completed", "done", "finished")
-_FILLERS = ("num", "no", "number", "idx", "id")
+_FILLERS = ("num", "no", "number", "idx", "id", "index")
 _EVALUATING = re.compile(EVALUATING)
 _STAMP_MARK = "\x01"
 
