@@ -33,19 +33,20 @@ def queries():
     ]
 
 
-@pytest.mark.parametrize("where", ["stMain", "stStatusWidget", "stSidebar"])
-def test_stop_or_leaving_the_page_ends_the_query(page, console, where):
+@pytest.mark.parametrize("leave", [False, True])
+def test_stop_or_leaving_the_page_ends_the_query(page, console, leave):
     console(ENDLESS)
     expect(page.get_by_text("Running the query")).to_be_visible()
     deadline = time.monotonic() + sql.SECONDS
     while not (running := queries()):
         assert time.monotonic() < deadline
         time.sleep(0.1)
-    leave = where == "stSidebar"
-    stop = page.get_by_test_id(where).get_by_role("button", name="Stop")
+    stop = page.get_by_role("button", name="Stop")
+    expect(stop).to_have_count(1)
     (menu_link(page, "runs") if leave else stop).click()
     assert not psutil.wait_procs(running, timeout=sql.SECONDS / 2)[1]
     if not leave:
+        expect(page.get_by_text("Running the query")).to_have_count(0)
         page.get_by_role("radio", name="attempts").click()
         expect(page.get_by_text("Press Run to start it again")).to_be_visible()
         settle(page)
