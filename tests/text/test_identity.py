@@ -66,3 +66,8 @@ def test_the_models_size_and_options_are_found():
 )
 def test_a_job_can_say_that_it_does_not_train(text, only_loads):
     assert (("purpose", "inference") in found(text)) == only_loads
+
+
+def test_the_dots_before_an_empty_argument_are_no_value():
+    assert found("  wandb_exp_name .......... ") == set()
+    assert found("  wandb_exp_name .......... moe-8x7") == {("run_name", "moe-8x7")}

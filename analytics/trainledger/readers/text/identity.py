@@ -46,7 +46,7 @@ _ANY_KEY = "|".join(
 )
 _PAIR = re.compile(
     rf"""(?:--(?P<flag>{_ANY_KEY})['"]?,?[ =]|(?<![\w/-])(?P<key>{_ANY_KEY})['"]?"""
-    r"""(?: *[:=]| \.{3,})) *(?:PosixPath\()?['"]?"""
+    r"""(?: *[:=]| \.{3,}+)) *(?:PosixPath\()?['"]?"""
     r"""(?P<value>[^\s'",()\[\]{}<>|]+)(?P<code>[(\[])?""",
     re.IGNORECASE,
 )
