@@ -128,6 +128,11 @@ def test_names_become_aliases_and_figures_stay(text, left):
     assert quoted(text, masks=Masks()) == text
 
 
+def test_the_words_that_show_a_failure_outlast_the_masks():
+    line = "FloatingPointError: Predicted boxes or scores contain Inf/NaN. Training has diverged."
+    assert quoted(line) == line
+
+
 def test_each_mask_leaves_the_other_kind_of_name():
     line = "ssh: ana@r6i4n3 cannot write /fsx/ana/model.pt"
     assert (
