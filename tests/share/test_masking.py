@@ -128,8 +128,15 @@ def test_names_become_aliases_and_figures_stay(text, left):
     assert quoted(text, masks=Masks()) == text
 
 
-def test_the_words_that_show_a_failure_outlast_the_masks():
-    line = "FloatingPointError: Predicted boxes or scores contain Inf/NaN. Training has diverged."
+@pytest.mark.parametrize(
+    "line",
+    [
+        "FloatingPointError: Predicted boxes or scores contain Inf/NaN. Training has diverged.",
+        "TERM_OWNER: job killed by owner.",
+        "ImportError: undefined symbol: _ZNK2at6Tensor7is_cudaEv",
+    ],
+)
+def test_the_words_that_show_a_failure_outlast_the_masks(line):
     assert quoted(line) == line
 
 

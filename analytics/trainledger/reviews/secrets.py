@@ -81,6 +81,8 @@ def _named(match: re.Match[str]) -> str:
 
 
 def _random(match: re.Match[str]) -> str:
+    if match.string.endswith("undefined symbol: ", 0, match.start()):  # A mangled C++ name.
+        return match[0]
     if _is_random(match[0]):
         return MASK
     return re.sub(r"[^\W_]{16,}", lambda word: MASK if _is_random(word[0]) else word[0], match[0])

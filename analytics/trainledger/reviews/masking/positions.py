@@ -69,8 +69,8 @@ _IN_LOGS = _compiled(
     r"(?:closed|reset) by {server} port",
     r"{server}<\d+>",
     r"(?<![^\s'\"])(?=[a-z]){server}:/(?!/)",
-    # Logins.
-    r"(?i:(?<![a-z])(?:user(?:_?name|_?id)?|logname|login|owner|account|entity))"
+    # Logins. LSF's `TERM_OWNER:` is a reason, and no login follows it.
+    r"(?i:(?<![a-z])(?<!TERM_)(?:user(?:_?name|_?id)?|logname|login|owner|account|entity))"
     r"(?:{is}| {opening}){user}",
     r"(?i:(?:for|by|as|of|invalid|unknown) user|logged in as:?|(?:cancell?ed|requested) by) {user}",
     r"(?i:\buser) {user} (?:is|has|does|cannot|not|exceeded)\b",
