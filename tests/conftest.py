@@ -1,6 +1,7 @@
 import html
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,12 @@ _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(He
 settings.register_profile("quick", derandomize=True, max_examples=40, **_UNTIMED)
 settings.register_profile("long", max_examples=3000, **_UNTIMED)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _main_module(monkeypatch):
+    """Streamlit leaves a page as `__main__`, which a process spawned by a later test would run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 @pytest.fixture(scope="session")
