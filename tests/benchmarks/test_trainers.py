@@ -58,7 +58,8 @@ def test_the_truth_follows_the_manuals_example(truth):
 def test_the_target_can_be_missed(truth, job, change, missed):
     run = {"attempts": 2, "last_step": 100, "completed": True, "lost_steps": 20, "goodput": 0.477}
     assert bool(bench_trainers.find_misses(Job("", "", **job), truth, [run | change])) is missed
-    assert bench_trainers.find_misses(Job("", "", **job), truth, [run, run]) == ["2 runs, not 1"]
+    twice = "4 attempts, not 2" if "shows_steps" in job else "2 runs, not 1"
+    assert twice in bench_trainers.find_misses(Job("", "", **job), truth, [run, run])
 
 
 def test_only_whole_names_are_replaced():
