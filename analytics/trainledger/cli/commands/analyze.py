@@ -18,14 +18,16 @@ def command(
     from trainledger import processes
 
     processes.tune()
-    from trainledger.cli import inputs, summary
-    from trainledger.views import notices
+    from trainledger.cli import inputs
     from trainledger.views.documents import analysis_document
 
     analysis = inputs.read(paths, inputs.read_options(timezone, date_order, cluster, host, profile))
     if as_json:
         print_json(analysis_document(analysis))
     else:
+        from trainledger.cli import summary
+        from trainledger.views import notices
+
         summary.print_analysis(analysis, price)
         files = [source.id for source in analysis.sources]
         warn(notices.beside_runs(analysis, analysis.runs, files, brief=True))

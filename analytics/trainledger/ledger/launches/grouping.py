@@ -174,6 +174,8 @@ def _records(tracker: Launch, console: Launch) -> bool:
 
 def _without_second_counters(launches: list[Launch], job_of: JobOf) -> list[Launch]:
     """A launch may count epochs in one file and batches in another. The fuller count is kept."""
+    if len({writer for launch in launches for writer in launch.writers}) < 2:
+        return launches
     homes, kept = Homes(job_of, launches), dict.fromkeys(launches)
     ordered = sorted(launches, key=lambda one: fullness(one.lead))
     for launch, hosts in [(launch, _hosts(launch, launches, homes)) for launch in ordered]:
