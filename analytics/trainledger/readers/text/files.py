@@ -45,7 +45,7 @@ def _counts_something_else(parsed: Parsed) -> bool:
     falls = events.filter(kind=Event.LAUNCH, value=rules.counter_fell.__name__)["line"].to_numpy()
     step, time = steps["step"].to_numpy(), steps["time"].to_numpy()
     rows = steps["line"].to_numpy().searchsorted(falls).clip(1, len(step) - 1)
-    mid_run = step[rows] > np.unique(step)[:3].max()
+    mid_run = step[rows] > np.unique(step[:1000])[:3].max()
     return bool((mid_run & ~(time[rows] - time[rows - 1] > _QUICKEST_RESTART_S)).sum() >= _MANY)
 
 

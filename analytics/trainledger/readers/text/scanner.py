@@ -86,10 +86,9 @@ def scan(
 def step_texts(lines: Lines, rows: Rows | None) -> pl.DataFrame:
     """`line` and `text`, with one row for each drawing of a progress bar."""
     frame = lines.frame(rows)
-    if bars.OWN_GAUGE.encode() in lines.data:
-        frame = frame.with_columns(bars.as_tqdm(TEXT))
-    if b"it/s" in lines.data or b"s/it" in lines.data:
-        frame = frame.with_columns(bars.unglued(TEXT))
+    if frame["text"].str.contains(f"it/s|s/it|{bars.OWN_GAUGE}").any():
+        own = frame["text"].str.contains(bars.OWN_GAUGE, literal=True).any()
+        frame = frame.with_columns(bars.unglued(bars.as_tqdm(TEXT) if own else TEXT))
     elif b"\r" not in lines.data:
         return frame
     return frame.with_columns(TEXT.str.split("\r")).explode("text").filter(TEXT != "")

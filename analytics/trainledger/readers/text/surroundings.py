@@ -72,7 +72,9 @@ class Surroundings:
         added = []
         for literal in dict.fromkeys(mark.value for mark in self._repeats):
             marks = [mark for mark in self._repeats if mark.value == literal]
-            if len(marks) > 1 and np.isin([m.line for m in marks], step_lines).mean() <= 0.5:
+            own = np.array([mark.line for mark in marks], step_lines.dtype)
+            are_steps = step_lines.searchsorted(own, "right") > step_lines.searchsorted(own)
+            if len(marks) > 1 and are_steps.mean() <= 0.5:
                 added += [mark for mark in marks if mark.line not in announced]
         if added:
             found.marks[:] = sorted([*added, *found.marks], key=lambda mark: mark.line)
