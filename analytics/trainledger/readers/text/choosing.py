@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 
 from trainledger.clocks.timestamps import stamp_in
@@ -74,6 +75,7 @@ def _prints_losses(lines: Lines) -> bool:
     return sum(bool(re.search(f"oss{_LOSS_VALUE}", text)) for text in of_training) >= _MANY_MORE
 
 
+@lru_cache(maxsize=1)  # A small file is asked about twice: for its format, then for its grammar.
 def known_in(data: bytes) -> tuple[Trainer | None, Trainer | None]:
     """The trainer whose steps are in `data`, and failing that, one whose start-up is."""
     trainers, few = _mentioned_in(data), None
@@ -112,7 +114,7 @@ def _count_steps(trainer: Trainer, data: bytes, most: int) -> int:
         for literal in trainer.step_literals
         for text in islice(holding(data, literal), _TRIED_LINES)
     )
-    return len(list(islice((1 for text in tried if re.search(trainer.step_pattern, text)), most)))
+    return len(list(islice(filter(re.compile(trainer.step_pattern).search, tried), most)))
 
 
 def _is_announced(trainer: Trainer, data: bytes) -> bool:

@@ -19,6 +19,7 @@ _VARYING = re.compile(
 _WORDS = re.compile(rb"[A-Za-z\x80-\xff]{3}.* .*[A-Za-z\x80-\xff]{3}|[\x80-\xff]{12}")
 _ANYWHERE = re.compile(rb"%\||={10}|-{10}|\*{10}|\r|^\s*[|+]|^\s|srun: |slurmstepd|wandb: |error: ")
 """Bars, rules, tables, continued lines, and the words of tools that speak at the end too."""
+_OF_A_STEP = re.compile(rb"(?i)(?:step|iter).*loss[:=]")
 _IMPORTING = re.compile(rb"(?i)warn|deprecat|import|tensorflow|accelerator|module|site-packages")
 """Every worker process that is spawned prints these again."""
 
@@ -43,7 +44,7 @@ def first_lines(lines: Lines, end: int) -> list[Opening]:
             found.setdefault(literal, Opening(_shape(text), literal, hint))
         if len(found) == _KEPT:
             break
-    return list(found.values())
+    return [opening for opening in found.values() if not _OF_A_STEP.search(opening.shape)]
 
 
 def repeats(lines: Lines, opening: Opening) -> list[Mark] | None:
