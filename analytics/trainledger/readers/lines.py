@@ -114,3 +114,8 @@ def distinct(rows: Rows) -> Rows:
     fresh = np.ones(len(ordered), np.bool_)
     fresh[1:] = ordered[1:] > ordered[:-1]
     return ordered[fresh]
+
+
+def among(rows: Rows, ordered: Rows) -> NDArray[np.bool_]:
+    """`np.isin` for `ordered` rows, which it would sort or hash again."""
+    return np.asarray(ordered.searchsorted(rows, "right") > ordered.searchsorted(rows))

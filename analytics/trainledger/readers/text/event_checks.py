@@ -5,11 +5,10 @@ from math import inf, nan
 import numpy as np
 
 from trainledger.readers.launches.log import Steps, is_caught, is_uncaught
-from trainledger.readers.text.grammar import Hint, Mark
+from trainledger.readers.text.grammar import GOOD_ENDS, Hint, Mark
 from trainledger.records import Ending, Event, Setting
 from trainledger.units import MINUTE
 
-_GOOD_ENDS = (Ending.COMPLETED, Ending.CLEAN_EXIT)
 _LOOSE = (Hint.WEAK, Hint.GUESSED)
 
 
@@ -95,7 +94,7 @@ def _overruled_ends(marks: list[Mark], steps: Steps, relaunched: bool) -> list[M
             mark.name = Ending.CLEAN_EXIT if mark.name == Ending.COMPLETED else mark.name
     elif done := [mark for mark in ends if mark.name == Ending.COMPLETED]:
         firm += done
-    bad = [mark for mark in ends if mark.name not in _GOOD_ENDS]
+    bad = [mark for mark in ends if mark.name not in GOOD_ENDS]
     bad = [mark for mark in bad if not is_caught(mark)] or bad
     kept: dict[object, Mark] = {}
     for mark in firm or [mark for mark in bad if mark.hint == Hint.WEAK] or bad or ends:
@@ -111,7 +110,7 @@ def _holds_without_steps(end: Mark, relaunched: bool) -> bool:
 
 def _without_aftermath(ends: list[Mark]) -> list[Mark]:
     """Ctrl-C makes every process fail, and a user presses it when a job has failed and hangs."""
-    fatal = [mark for mark in ends if mark.name not in _GOOD_ENDS and not is_caught(mark)]
+    fatal = [mark for mark in ends if mark.name not in GOOD_ENDS and not is_caught(mark)]
     if not fatal or not any(map(_is_interrupt, fatal)):
         return ends
     if _is_interrupt(fatal[0]) and not any(mark.hint == Hint.SCHEDULER for mark in fatal):

@@ -10,10 +10,11 @@ from math import nan
 import polars as pl
 
 from trainledger.clocks.timestamps import NO_CLOCK, DateOrder
-from trainledger.records import Event, Setting
+from trainledger.records import Ending, Event, Setting
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?|\.[0-9]+|(?i:nan|inf))"
 TEXT = pl.col("text")
+GOOD_ENDS = (Ending.COMPLETED, Ending.CLEAN_EXIT)
 
 _WINDOW = 4000
 _PRINTING = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from trainledger.readers.text import bars
-from trainledger.readers.text.grammar import TEXT, Hint, Mark
+from trainledger.readers.text.grammar import GOOD_ENDS, TEXT, Hint, Mark
 from trainledger.records import Ending, Event, Setting
 from trainledger.units import DAY, HOUR, MINUTE
 
@@ -69,7 +69,6 @@ _ONE_CHECKPOINT = re.compile(
     r"\.[a-z]\w*(?:-\d+)?$|(?:checkpoint|ckpt|step|iter|epoch)\D?\d|^\d+$|^(?:best|last|latest|final)"
 )
 _NAMES = {"evaluation": "evaluation", "finish": Ending.COMPLETED.value}
-_GOOD_ENDS = (Ending.COMPLETED, Ending.CLEAN_EXIT)
 _NAMES_TRAINING = re.compile(r"(?i)training|tuning")
 _UNIT = r"(?:global[ _]?)?(?:step|iter|iteration|update|batch)"
 _NAMED_STEP = re.compile(
@@ -118,7 +117,7 @@ def marks(lines: pl.DataFrame, patterns: Mapping[str, str], guessed: bool) -> li
 
 def drop_routine_finishes(marks: list[Mark], steps: pl.DataFrame) -> None:
     """Words after which training went on do not end it, wherever else the log has them."""
-    ends = [m for m in marks if m.name in _GOOD_ENDS and m.hint == Hint.GUESSED]
+    ends = [m for m in marks if m.name in GOOD_ENDS and m.hint == Hint.GUESSED]
     if not ends:
         return
     step = steps["step"].to_numpy()

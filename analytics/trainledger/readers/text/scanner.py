@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from trainledger import signatures
 from trainledger.clocks.timestamps import NO_CLOCK, Stamps, Times, bare_stamp_in, stamp_in
 from trainledger.readers.finder import finder_for
-from trainledger.readers.lines import Lines, Rows, blocks, distinct
+from trainledger.readers.lines import Lines, Rows, among, blocks, distinct
 from trainledger.readers.text import (
     bars,
     identity,
@@ -244,7 +244,7 @@ class _Scanner:
         marked = np.array([mark.line for mark in marks], dtype=np.int64) - lines.first
         unusual = marked[[mark.kind not in _ROUTINE for mark in marks]] if marks else _NO_ROWS
         stepped = _NO_ROWS if steps is None else steps["line"].to_numpy() - np.int64(lines.first)
-        unusual = distinct(unusual[~_among(unusual, stepped)]) if len(unusual) else unusual
+        unusual = distinct(unusual[~among(unusual, stepped)]) if len(unusual) else unusual
         rows = distinct(np.concatenate([_off_pace(len(lines), stepped, steps, unusual), marked]))
         if not len(rows):
             return
@@ -327,10 +327,6 @@ class _Scanner:
         self.found.signals.append(frame.hstack([*columns, *times.columns()]))
 
 
-def _among(rows: Rows, ordered: Rows) -> NDArray[np.bool_]:
-    return np.asarray(ordered.searchsorted(rows, "right") > ordered.searchsorted(rows))
-
-
 def _jumps(steps: pl.Series) -> NDArray[np.bool_]:
     """The first and last step of a block, and those on either side of a fall."""
     falls = np.diff(steps.fill_null(strategy="forward").fill_null(0).to_numpy()) < 0
@@ -359,7 +355,7 @@ def _off_pace(length: int, stepped: Rows, steps: pl.DataFrame | None, unusual: R
 
 def _telling(rows: Rows, times: Times, fences: Rows) -> Rows:
     """Of the stamped `rows` between two fences: the first, the last and both sides of a jump."""
-    stamped = np.flatnonzero((times.clock != NO_CLOCK) & ~_among(rows, fences))
+    stamped = np.flatnonzero((times.clock != NO_CLOCK) & ~among(rows, fences))
     if not len(stamped):
         return stamped
     stamped = stamped[np.argsort(times.clock[stamped], kind="stable")]

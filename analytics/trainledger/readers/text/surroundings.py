@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainledger.readers.lines import Lines
+from trainledger.readers.lines import Lines, among
 from trainledger.readers.text import job_reports, launchers, openings, tracebacks
 from trainledger.readers.text.grammar import Grammar, Hint, Mark
 from trainledger.readers.text.job_reports import Report
@@ -73,8 +73,7 @@ class Surroundings:
         for literal in dict.fromkeys(mark.value for mark in self._repeats):
             marks = [mark for mark in self._repeats if mark.value == literal]
             own = np.array([mark.line for mark in marks], step_lines.dtype)
-            are_steps = step_lines.searchsorted(own, "right") > step_lines.searchsorted(own)
-            if len(marks) > 1 and are_steps.mean() <= 0.5:
+            if len(marks) > 1 and among(own, step_lines).mean() <= 0.5:
                 added += [mark for mark in marks if mark.line not in announced]
         if added:
             found.marks[:] = sorted([*added, *found.marks], key=lambda mark: mark.line)
