@@ -8,15 +8,16 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, closing, contextmanager, suppress
+from contextlib import chdir, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from trainledger import config
 from trainledger.cli import inputs, output
 from trainledger.cli.alerting import alerting, webhook_url
+from trainledger.cli.stopping import until_stopped
 from trainledger.server.collecting import SOURCES_FILE
-from trainledger.units import counted, duration, when
+from trainledger.units import counted, duration
 from trainledger.views.common.encoding import printable
 from trainledger.views.files import sources
 from trainledger.workspace import Workspace
@@ -78,26 +79,28 @@ def watch(
 ) -> None:
     """Polls until Ctrl-C or SIGTERM."""
     file = replace(file, interval_s=interval_s or file.interval_s or settings.DEFAULT_INTERVAL_S)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if SOURCES_FILE in os.environ:
-        _end_with_server()
     listed = (f"{each.name} every {duration(file.interval_of(each))}" for each in file.sources)
     last: dict[str, SourceStatus] = {}
     last_error, masker = None, file.masker()
     with (
-        suppress(KeyboardInterrupt),
-        alerting(workspace, _log, None, silent_after_s) as alerts,
+        until_stopped() as raise_if_stopped,
+        alerting(workspace, output.log, None, silent_after_s) as alerts,
         closing(engine.rounds(workspace, file)) as rounds,
     ):
-        _log(f"Collecting {', '.join(listed)}, into {workspace.path}.")
+        if SOURCES_FILE in os.environ:
+            _end_with_server()
+        output.log(f"Collecting {', '.join(listed)}, into {workspace.path}.")
+        raise_if_stopped()
         for outcomes in rounds:
             _log_news(outcomes, last)
             try:
                 alerts.check_polls(inputs.booked(workspace), file, outcomes)
                 last_error = None
             except FAILURES as error:  # Whatever stops the booking, records must not expire unread.
+                raise_if_stopped()
                 if last_error != (last_error := masker.describe(error, "Booking the runs")):
                     output.warn([f"{last_error} Still collecting."])
+            raise_if_stopped()
 
 
 def print_status(workspace: Workspace, *, as_json: bool) -> bool:
@@ -138,15 +141,10 @@ def _log_news(outcomes: Sequence[Outcome], last: dict[str, SourceStatus]) -> Non
     for outcome in outcomes:
         now, before = outcome.status, last.get(outcome.status.name)
         if now.error and not (before and before.error == now.error):
-            _log(f"{now.name}: failed. {now.error}")
+            output.log(f"{now.name}: failed. {now.error}")
         elif not now.error and (before is None or before.error):
-            _log(f"{now.name}: {'working again, ' if before else ''}{_result(outcome)}")
+            output.log(f"{now.name}: {'working again, ' if before else ''}{_result(outcome)}")
         for text in now.warnings:
             if before is None or text not in before.warnings:
-                _log(f"{now.name}: warning: {text}")
+                output.log(f"{now.name}: warning: {text}")
         last[now.name] = now
-
-
-def _log(text: str) -> None:
-    output.say(f"{when(time.time())}  {text}")
-    sys.stdout.flush()

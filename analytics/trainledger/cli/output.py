@@ -2,12 +2,13 @@
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from trainledger.units import UNKNOWN
+from trainledger.units import UNKNOWN, when
 from trainledger.views.common.encoding import printable, to_json
 
 _FIGURE = re.compile(r"[-−+$]*[\d.,]+(%|×|$| \w+$)")
@@ -21,6 +22,12 @@ def print_json(document: dict[str, Any]) -> None:
 def say(text: str = "") -> None:
     """Prints a line, without control characters."""
     print(printable(text))
+
+
+def log(text: str) -> None:
+    """Prints a line after the time, and flushes it, for a command that keeps running."""
+    say(f"{when(time.time())}  {text}")
+    sys.stdout.flush()
 
 
 def warn(warnings: Iterable[str]) -> None:
