@@ -36,11 +36,6 @@ def bodies(app):
     return "".join(element.proto.body for element in app.get("html"))
 
 
-def rounded(document):
-    """A sum's last bit depends on the order in which threads add."""
-    return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 6))
-
-
 def tiles(app):
     return dict(re.findall(r'"tl-label">([^<]*)</span><span class="[^"]*">([^<]*)', bodies(app)))
 
@@ -51,7 +46,7 @@ def test_page_command_and_api_agree_under_the_workspaces_settings(home, cli, ope
     )
     asked = {"since": "2026-03-03", "team": "all"}
     found = json.loads(cli("cluster", "--json", *(f"--{k}={v}" for k, v in asked.items()))[1])
-    assert rounded(found) == rounded(trainledger.open_workspace().cluster(**asked))
+    assert found == trainledger.open_workspace().cluster(**asked)
     assert found["since"] == "2026-03-02T15:00:00Z"
     assert [group["key"] for group in found["groups"]] == ["all"]
     app = opened("overview", **asked)

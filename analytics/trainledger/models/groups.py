@@ -104,7 +104,7 @@ def together(fleet: Fleet, grouping: str) -> CoincidenceTest:
     It shuffles the groups of the latest 5,000 episodes, which keeps fleet-wide bursts as they are.
     """
     strikes = _group_episodes(fleet, grouping)
-    latest = strikes.top_k(_MAX_TESTED, by="start").sort("start", "server")
+    latest = strikes.sort("start", "server", "group").tail(_MAX_TESTED)
     times, servers = latest["start"].to_numpy(), latest["server"].to_numpy()
     groups, rng = latest["group"].rank("dense").to_numpy(), np.random.default_rng(0)
     joined = []

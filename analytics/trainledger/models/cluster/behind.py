@@ -78,8 +78,11 @@ def rows_behind(overview: Overview, figure: Figure) -> pl.DataFrame:
 
 def largest(rows: pl.DataFrame, count: int | None = None) -> pl.DataFrame:
     """Returns rows from `rows_behind` in order of amount: all, or so many."""
-    kept = rows if count is None else rows.top_k(count, by="amount")
-    return kept.sort("amount", rows.columns[0], descending=[True, False], nulls_last=True)
+    # Ties go by the other columns in turn, so that the first rows are those of the full list.
+    ordered = rows.lazy().sort(
+        -pl.col("amount").cast(pl.Float64), pl.exclude("amount"), nulls_last=True
+    )
+    return ordered.slice(0, count).collect()
 
 
 def _interruptions(overview: Overview, figure: Figure) -> pl.DataFrame:
