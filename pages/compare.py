@@ -3,6 +3,7 @@
 import streamlit as st
 
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.layout import header, panel
 from pages.widgets.common.naming import name_window
 from pages.widgets.common.tables import records
@@ -46,10 +47,4 @@ with panel(
 ):
     itemised = comparison.itemised(a, b, price)
     records(comparison.itemised_in_words(itemised))
-    st.download_button(
-        "Download as CSV",
-        to_csv(itemised),
-        "comparison.csv",
-        "text/csv",
-        icon=":material/download:",
-    )
+    download("Download as CSV", to_csv(itemised), "comparison.csv", "text/csv")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from pages.widgets.common.downloads import download
 from pages.widgets.common.layout import header
 from pages.widgets.common.tables import records
 from pages.widgets.common.text import answer, plain, warnings
@@ -53,11 +54,10 @@ with opening:
         fabric_results.two_by_two(decision)
 
 with st.container(horizontal=True, vertical_alignment="center"):
-    st.download_button(
+    download(
         "Save as a fabric file",
         lambda: config.dumps(scenario),
         "fabric.toml",
-        icon=":material/download:",
         help="For this page, and for `trainledger network fabric.toml`.",
     )
     pinned.fabric(decision, scenario, sentence, fit.run if fit else None, notes)

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.layout import header, panel
 from pages.widgets.common.tables import records
 from pages.widgets.common.text import answer, chart, plain
@@ -53,12 +54,11 @@ if entries.height:
         records(accounts.account_table(totals, price))
         if held := accounts.held_sentence(totals, price):
             st.caption(plain(held))
-        st.download_button(
+        download(
             "Download every entry as CSV",
             lambda: to_csv(accounts.entry_export(run, entries, sources, price)),
             f"ledger-{run.id}.csv",
             "text/csv",
-            icon=":material/download:",
         )
 
 listed = st.expander("Attempts and their files", not entries.height, key="files", on_change="rerun")

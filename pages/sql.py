@@ -8,6 +8,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.layout import header
 from pages.widgets.common.tables import table
 from pages.widgets.common.text import answer, missing
@@ -76,14 +77,7 @@ def _show(result: engine.QueryResult) -> None:
     if shown.height < frame.height:
         caption += f" The first {shown.height:,} are shown."
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.download_button(
-            "Download CSV",
-            lambda: to_csv(frame),
-            "query.csv",
-            "text/csv",
-            on_click="ignore",
-            icon=":material/download:",
-        )
+        download("Download CSV", lambda: to_csv(frame), "query.csv", "text/csv")
         st.caption(caption)
 
 
@@ -113,11 +107,10 @@ def _show_tables(workspace: Workspace) -> None:
         f"cannot reach files or the network, and is stopped after {engine.SECONDS} s or "
         f"{engine.MEMORY_BYTES >> 30} GB. For heavier work, take the tables with you:"
     )
-    st.download_button(
+    download(
         "Download as a DuckDB file",
         lambda: _exported(workspace),
         "trainledger.duckdb",
-        on_click="ignore",
         icon=":material/database:",
         help="The same as `trainledger export --output FILE`.",
     )

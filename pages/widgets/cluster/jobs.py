@@ -6,6 +6,7 @@ import polars as pl
 import streamlit as st
 
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.text import answer, badge, chart, plain
 from trainledger.books import Analysis
 from trainledger.errors import InputError
@@ -99,7 +100,7 @@ def _table(endings: pl.DataFrame, size: str | None, *, estimated: bool) -> None:
         placeholder="unknown",
         column_config={"Jobs": _NUMBER(format="%,d")} | dict.fromkeys(shown.columns[2:], hours),
     )
-    st.download_button("Download CSV", to_csv(shown), "jobs.csv", icon=":material/download:")
+    download("Download CSV", to_csv(shown), "jobs.csv")
 
 
 def _open_chain(analysis: Analysis, interval_s: float, unit: str) -> None:

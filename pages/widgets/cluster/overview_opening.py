@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 import streamlit as st
 
 from pages.widgets.cluster.overview_filters import go_to
+from pages.widgets.common.downloads import download
 from pages.widgets.common.text import plain
 from trainledger.errors import InputError
 from trainledger.models.cluster import Overview
@@ -65,13 +66,11 @@ def _list(overview: Overview, figure: Figure) -> None:
             label = f"Show only this {figure.group[0]}"
             query = kept | dict([figure.group])
             st.html(overview_links.link("", query, label, "tl-underlined"), width="content")
-        st.download_button(
+        download(
             "CSV",
             partial(overview_lists.csv, overview, figure, rows),
             f"{figure.name}.csv",
             "text/csv",
-            on_click="ignore",
-            icon=":material/download:",
             disabled=rows.is_empty(),
         )
     if rows.height:

@@ -19,6 +19,7 @@ from streamlit.column_config import (
 
 from pages.widgets.cluster.fleet import ROWS_SENT
 from pages.widgets.cluster.problem_filters import Chosen, offer_reset
+from pages.widgets.common.downloads import download
 from pages.widgets.common.evidence import show_lines
 from pages.widgets.common.layout import method
 from pages.widgets.common.picking import pick, step_through
@@ -106,13 +107,12 @@ def show_summary(chosen: Chosen) -> None:
         offer_reset()
         if rows.is_empty():
             return
-        st.download_button(
+        download(
             "Download as CSV",
             partial(_as_csv, chosen.history, chosen.filters),
             "interruptions.csv",
             "text/csv",
             type="tertiary",
-            icon=":material/download:",
         )
     struck = rows.drop_nulls("joined_by")
     worse = chosen.problems["trend"].is_in(["new", "rising"]).sum()

@@ -7,6 +7,7 @@ import streamlit as st
 
 from pages.widgets.cluster import repairs
 from pages.widgets.cluster.fleet import ROWS_SENT, Scope
+from pages.widgets.common.downloads import download
 from pages.widgets.common.evidence import show_lines
 from pages.widgets.common.tables import table
 from pages.widgets.common.text import badge, chart, plain, warnings
@@ -197,10 +198,6 @@ def export(karma: Karma) -> None:
         st.caption(f"{use} Also `trainledger fleet --export {form}`.")
         lines = [line[:400] + "…" * (len(line) > 400) for line in text.splitlines()]
         st.code("\n".join(lines[:6] + ["…"] * (len(lines) > 6)), None)
-        st.download_button(
-            "Download", partial(str, text), f"{form}.{suffix}", key=form, on_click="ignore"
-        )
+        download("Download", partial(str, text), f"{form}.{suffix}", key=form)
     scores = karma.servers.select(_COLUMNS)
-    st.download_button(
-        "Every score as CSV", partial(to_csv, scores), "karma.csv", on_click="ignore"
-    )
+    download("Every score as CSV", partial(to_csv, scores), "karma.csv")

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
+from pages.widgets.common.downloads import download
 from pages.widgets.common.tables import records
 from pages.widgets.common.text import badge, chart, plain, warnings
 from pages.widgets.plan.layout_inputs import LayoutStart
@@ -84,12 +85,7 @@ def ranking(plan: LayoutPlan) -> None:
         "down with it; a small one has fewer to write the checkpoint, so its saves are slower."
     )
     chart(figures.frontier(plan), key="frontier")
-    st.download_button(
-        "The best 1,000 as CSV",
-        lambda: to_csv(plan.feasible.head(1000)),
-        "layouts.csv",
-        icon=":material/download:",
-    )
+    download("The best 1,000 as CSV", lambda: to_csv(plan.feasible.head(1000)), "layouts.csv")
 
 
 @st.cache_resource(max_entries=8, show_spinner="Searching at each stage…")
@@ -201,11 +197,10 @@ def export(plan: LayoutPlan, job: LayoutJob) -> None:
         "Each trainer gets the best layout that it launches. To export another, fix it under "
         "*Describe your model and cluster*."
     )
-    st.download_button(
+    download(
         "Save as a job file",
         config.dumps(job),
         "job.toml",
-        icon=":material/download:",
         help="For this page, and for `trainledger plan job.toml`.",
     )
 

@@ -9,6 +9,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from pages.widgets.cluster.fleet import fleet_size_field
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.naming import name_run
 from pages.widgets.common.outdated import dropped_on_change
 from pages.widgets.common.text import answer, plain
@@ -213,10 +214,9 @@ def _changed(fit: Fitted, chosen: Mapping[str, str], price: float) -> Fitted:
 
 def save_button(fit: Fitted) -> None:
     """Draws the button that downloads the scenario."""
-    st.download_button(
+    download(
         "Save as a scenario file",
         lambda: shared.dumps(fit),
         "scenario.toml",
-        icon=":material/download:",
         help="For the Plan pages, and for `trainledger simulate scenario.toml`.",
     )

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.tables import table
 from pages.widgets.common.text import badge, chart, plain, warnings
 from pages.widgets.plan import choices
@@ -264,12 +265,11 @@ def memo_button(decision: Decision) -> None:
         evaluator = LeverEvaluator(decision.fit, workspace.analysis() if decision.fit.run else None)
         return memo.render(decision, evaluator, sweeps.flips(decision.judged))
 
-    st.download_button(
+    download(
         "Decision memo",
         written,
         "memo.html",
         "text/html",
-        on_click="ignore",
         type="primary",
         icon=":material/description:",
         help="One page: what to do in which order, what would flip it, and the experiment that "

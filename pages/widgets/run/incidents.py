@@ -5,6 +5,7 @@ import streamlit as st
 from streamlit.column_config import DatetimeColumn, NumberColumn
 
 from pages.widgets.common import context
+from pages.widgets.common.downloads import download
 from pages.widgets.common.evidence import show_lines
 from pages.widgets.common.picking import dollars_column, pick, step_through
 from pages.widgets.common.text import answer, badge, chart, plain
@@ -80,13 +81,12 @@ def show_ranking(window: Window, price: float) -> None:
         if not window.is_whole:
             scope += " An incident's whole cost counts in the window in which its attempt ended."
         st.caption(f"Click a row for its evidence.{cut} {scope}", width="stretch")
-        st.download_button(
+        download(
             "Download as CSV",
             lambda: to_csv(views.event_frame(run, events, price)),
             "incidents.csv",
             "text/csv",
             type="tertiary",
-            icon=":material/download:",
         )
     with st.container(border=True):
         _show_event(window.run, events[place], incident, price)

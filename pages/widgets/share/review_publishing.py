@@ -8,6 +8,7 @@ from functools import partial
 import streamlit as st
 
 from pages.widgets.common import context, session
+from pages.widgets.common.downloads import download
 from pages.widgets.common.outdated import dropped_on_change
 from pages.widgets.common.text import plain
 from pages.widgets.share import review_form, review_lines
@@ -81,12 +82,11 @@ def preview(draft: Draft, review: Document) -> None:
         review_form.unsaved_notice("preview")
     with st.container(horizontal=True):
         for kind, name in exports.NAMES.items():
-            st.download_button(
+            download(
                 name,
                 partial(exports.render, review, kind),
                 f"review-{draft.id}.{kind}",
                 exports.MEDIA_TYPES[kind],
-                icon=":material/download:",
             )
     st.iframe(exports.web_page(review), height=900, alt="The draft as its readers will see it")
 
@@ -191,7 +191,7 @@ def _version(version: Version) -> None:
         saved = publishing.read_version(context.workspace(), version.link, "html", ended_too=True)
         name = f"review-version-{version.number}.html"
         if saved:
-            st.download_button("Download it", saved.content, name, key=f"_get-{version.link}")
+            download("Download it", saved.content, name, key=f"_get-{version.link}")
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         st.code(url := session.link_url(version.link), language=None, width="stretch")
