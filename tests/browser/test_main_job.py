@@ -37,6 +37,7 @@ def test_the_run_page_shows_what_the_command_line_gives(page, url, shared, cli):
     expect(page.locator(".tl-lines mark").first).not_to_have_text(before)
     expect(page.locator(".tl-lines mark").first).to_contain_text("iteration")
 
+    settle(page)  # Streamlit forgets the file of a button that it is about to draw again.
     with page.expect_download() as download:
         page.get_by_role("button", name="Download every entry as CSV").click()
     header, *rows = (line.split(",") for line in download.value.path().read_text().splitlines())
