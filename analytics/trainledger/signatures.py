@@ -2,6 +2,7 @@
 
 `data/signatures.toml` is built in. A `signatures.toml` in the user's configuration folder comes
 first, and replaces entries with the same id. The first entry that matches a line classifies it.
+General entries are apart from the others: they read only the lines with which a failed job ends.
 """
 
 import functools
@@ -9,7 +10,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from trainledger.errors import InputError, about
 from trainledger.locations import config_dir, write_config
 from trainledger.records import CATEGORIES
 
-ROLES = ("cause", "hint", "ending", "symptom", "warning")
+ROLES = ("cause", "hint", "ending", "symptom", "warning", "general")
 ACTIONS = ("retry", "reset", "drain", "repair", "fix the code", "roll back")
 TRAITS = {
     "timeout": "A collective timed out, so software errors after it are only the teardown.",
@@ -53,13 +54,25 @@ SERVER_CATEGORIES = ("hardware", "network")
 SERVER_ACTIONS = ("retry", "reset", "drain", "repair")
 """What a failed server may need, from the mildest to the gravest."""
 
+CLOSING_LINES = 40
+"""How far above an ending, or the end of a file, the general entries read."""
 SHORTEST_LITERAL = 3
 _FEW_LINES, _SHORT_LINE = 300, 1500
 _PLACEHOLDERS = {
     "{host}": r"(?P<host>[0-9A-Za-z](?:[0-9A-Za-z_.,-]|\[[0-9,-]+\])*[0-9A-Za-z]?)",
     "{job}": r"(?P<job_id>[0-9]+(?:_[0-9]+)?)",
     "{xid}": r"NVRM: Xid \([^)]*\): ",
+    # A quoted statement, a low level of severity, or an error that its program gets over.
+    "{routine}": r'(?:^|: )    |File "|\b(?:raise|assert) [A-Za-z(]|\b(?:INFO|DEBUG)\b|: I |'
+    r"\bI[0-9]{4} |Warning: |wandb|(?i:fall(?:ing)? ?back|ignor(?:ed|ing)|skipping|non-?fatal)",
 }
+_FAILURE = (
+    *("Error", "error", "ERROR", "Exception", "exception", "atal", "FATAL", "CRITICAL", ": E "),
+    *(": F ", "ail", "FAIL", "nable to", "ould not", "ouldn't", "annot ", "an't ", "what():"),
+    *("imed out", "imeout", "WARN ", "efused", "bort", "xceeded", "nreachable", "nvalid"),
+    *("isconnect", "orrupt"),
+)
+"""What `{failure}` stands for among literals."""
 _COLUMNS = {"signature": pl.String, "host": pl.String, "job_id": pl.String}
 
 
@@ -76,7 +89,7 @@ class Signature:
     role: str
     """`cause`: specific evidence. `hint`: decides only where no cause does, and names no server.
     `ending`: the scheduler or user stopped the job. `symptom`: what victims print. `warning`:
-    does not stop training."""
+    does not stop training. `general`: tells the subsystem of a failed job's last errors."""
     action: str
     component: str | None
     """Its row in the table of Llama 3's interruptions."""
@@ -84,6 +97,8 @@ class Signature:
     """A line that it must classify."""
     traits: tuple[str, ...] = ()
     """Keys of `TRAITS`."""
+    unless: str = ""
+    """A regular expression that a matching line must not match."""
     source: str = ""
     """The program that prints the line, or the document that describes it."""
 
@@ -102,6 +117,7 @@ class SignatureEntry:
     cause: str
     test: str
     pattern: str = ""
+    unless: str = ""
     role: str = "cause"
     action: str | None = None
     component: str | None = None
@@ -133,7 +149,7 @@ def catalogue() -> Mapping[str, Signature]:
 
 
 def literals() -> tuple[str, ...]:
-    """Returns case-sensitive strings, one of which is in every line that a signature matches."""
+    """Returns case-sensitive strings, one of which is in every line that `classify` matches."""
     return _literals(*_user_file())
 
 
@@ -147,33 +163,41 @@ def _fingerprint(path: Path, content: bytes) -> str:
     return hashlib.sha256(repr(tuple(_load(path, content).values())).encode()).hexdigest()[:16]
 
 
-def classify(lines: pl.Series) -> pl.DataFrame:
-    """Returns `signature`, `host` and `job_id` for each line; null where no signature matches."""
+def classify(lines: pl.Series, general: bool = False) -> pl.DataFrame:
+    """Returns `signature`, `host` and `job_id` for each line; null where no signature matches.
+
+    It tries either the general entries or all the others.
+    """
     path, own = _user_file()
     # Python's engine starts faster, but backtracks: it gets neither users' patterns nor long lines.
     if not own and len(lines) <= _FEW_LINES:
         texts = [text or "" for text in lines.cast(pl.String)]
         if all(len(text) <= _SHORT_LINE for text in texts):
-            rows = [_classify_one(text) for text in texts]
+            rows = [_classify_one(text, general) for text in texts]
             columns = ([row[at] for row in rows] for at in range(len(_COLUMNS)))
             return pl.DataFrame(list(map(pl.Series, _COLUMNS, columns, _COLUMNS.values())))
-    return _classify(lines, _load(path, own))
+    return _classify(lines, _either(_load(path, own), general))
+
+
+def _either(entries: Mapping[str, Signature], general: bool) -> dict[str, Signature]:
+    return {key: entry for key, entry in entries.items() if (entry.role == "general") == general}
 
 
 @functools.cache
-def _built_in_by_literal() -> dict[str, list[tuple[int, Signature]]]:
+def _built_in_by_literal(general: bool) -> dict[str, list[tuple[int, Signature]]]:
     found: dict[str, list[tuple[int, Signature]]] = {}
-    for place, entry in enumerate(_load(Path(), b"").values()):
+    for place, entry in enumerate(_either(_load(Path(), b""), general).values()):
         for literal in entry.literals:
             found.setdefault(literal, []).append((place, entry))
     return found
 
 
 @functools.lru_cache(maxsize=1024)
-def _classify_one(text: str) -> tuple[str | None, str | None, str | None]:
-    held = (entries for literal, entries in _built_in_by_literal().items() if literal in text)
+def _classify_one(text: str, general: bool) -> tuple[str | None, str | None, str | None]:
+    held = (found for literal, found in _built_in_by_literal(general).items() if literal in text)
     for _, entry in sorted(dict(pair for entries in held for pair in entries).items()):
-        if match := re.search(entry.pattern, text):
+        match = re.search(entry.pattern, text)
+        if match and not (entry.unless and re.search(entry.unless, text)):
             host = match.groupdict().get("host")
             return entry.id, host and host.rstrip(".,"), match.groupdict().get("job_id")
     return None, None, None
@@ -202,6 +226,8 @@ def _classify(lines: pl.Series, signatures: Mapping[str, Signature]) -> pl.DataF
 def _matches(entry: Signature) -> pl.Expr:
     text = pl.col("text")
     holds = pl.any_horizontal(text.str.contains(word, literal=True) for word in entry.literals)
+    if entry.unless:
+        holds &= ~text.str.contains(entry.unless)
     return holds & text.str.contains(entry.pattern) if entry.pattern else holds
 
 
@@ -249,7 +275,8 @@ def _user_file() -> tuple[Path, bytes]:
 
 @functools.lru_cache(maxsize=4)
 def _literals(path: Path, content: bytes) -> tuple[str, ...]:
-    every = {literal for entry in _load(path, content).values() for literal in entry.literals}
+    entries = _either(_load(path, content), general=False).values()
+    every = {literal for entry in entries for literal in entry.literals}
     return tuple(sorted(a for a in every if not any(b != a and b in a for b in every)))
 
 
@@ -271,11 +298,13 @@ def _signatures(tables: Mapping[str, Any], trusted: bool = False) -> dict[str, S
         if not isinstance(table, dict):
             raise InputError(f"{key}: put this under a heading such as [my-signature].")
         entry = config.build(SignatureEntry, table, at=f"{key}.", trusted=trusted)
-        pattern = entry.pattern
-        for placeholder, expansion in _PLACEHOLDERS.items():
-            pattern = pattern.replace(placeholder, expansion)
-        action = entry.action or usual_action(entry.category)
-        fields: dict[str, Any] = vars(entry) | {"pattern": pattern, "action": action}
+        fields: dict[str, Any] = vars(entry) | {
+            "action": entry.action or usual_action(entry.category)
+        }
+        for name, (placeholder, expansion) in product(("pattern", "unless"), _PLACEHOLDERS.items()):
+            fields[name] = fields[name].replace(placeholder, expansion)
+        if "{failure}" in entry.literals:
+            fields["literals"] = (*sorted({*entry.literals, *_FAILURE} - {"{failure}"}),)
         found[key] = Signature(id=key, **fields)
     return found
 

@@ -89,6 +89,47 @@ def test_a_failed_job_that_printed_only_an_error_is_the_next_attempt(tmp_path):
         )
 
 
+SILENT = "2026-05-04 08:10:02 INFO reading the configuration\n"
+
+
+def test_a_failed_job_that_printed_no_error_is_the_next_attempt(tmp_path):
+    folder = relaunched(tmp_path / "logs", SILENT)
+    workspace = Workspace(tmp_path / "workspace")
+    workspace.import_paths([folder], ReadOptions())
+    for analysis in (analyze_paths([folder], ReadOptions()), workspace.analysis()):
+        (run,) = analysis.runs
+        assert [attempt.job_id for attempt in run.attempts] == ["610", "611"]
+        assert run.incidents[1].cause == "Failed, with no evidence of why"
+
+
+@pytest.mark.parametrize("output", [SILENT, SILENT + "ERROR: no such table\n"])
+def test_a_failed_job_that_shows_no_sign_of_training_makes_no_run(tmp_path, output):
+    folder = relaunched(tmp_path / "logs", output)
+    export = folder / "sacct.txt"
+    export.write_text(export.read_text().replace("611|otter", "611|backup"))
+    (run,) = analyze_paths([folder], ReadOptions()).runs
+    assert [attempt.job_id for attempt in run.attempts] == ["610"]
+
+
+def test_a_failed_distributed_launch_needs_no_error(tmp_path):
+    case = {"steps": 0, "output": "", "then": "nothing", "end": 20}
+    assert diagnose(case, tmp_path / "job").cause == "Failed, with no evidence of why"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "prterun detected that one or more processes exited with non-zero status,",
+        "=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES",
+        "n03.example.org: rank 16 exited with code 1",
+        "pdsh@n01: n02: ssh exited with exit code 1",
+    ],
+)
+def test_a_launchers_report_of_failure_needs_no_scheduler_row(tmp_path, line):
+    (tmp_path / "train.log").write_text(f"{line}\n")
+    assert causes(analyze_paths([tmp_path], ReadOptions())) == [[None]]
+
+
 @pytest.mark.parametrize("state", ["COMPLETED", "RUNNING"])
 def test_an_error_that_the_job_survived_makes_no_attempt(tmp_path, state):
     (run,) = analyze_paths([relaunched(tmp_path / "logs", TYPO, state)], ReadOptions()).runs

@@ -10,11 +10,14 @@ GUIDE = (APP_DIR / "docs/reference/signatures.md").read_text()
 OWN = GUIDE.partition("```toml")[2].partition("```")[0]
 
 
-def test_each_entry_classifies_its_own_test_line():
-    entries = signatures.catalogue().values()
-    found = signatures.classify(pl.Series([entry.test for entry in entries]))
+@pytest.mark.parametrize("general", [False, True])
+def test_each_entry_classifies_its_own_test_line(general):
+    entries = [e for e in signatures.catalogue().values() if (e.role == "general") == general]
+    found = signatures.classify(pl.Series([entry.test for entry in entries]), general)
     assert found["signature"].to_list() == [entry.id for entry in entries]
-    assert all(any(word in entry.test for word in signatures.literals()) for entry in entries)
+    assert general or all(
+        any(word in entry.test for word in signatures.literals()) for entry in entries
+    )
 
 
 def test_each_entry_names_its_source():
@@ -27,10 +30,11 @@ def test_an_xid_for_which_nvidia_advises_a_reset_gets_one(code):
     assert signatures.catalogue()[signatures.classify(line)["signature"][0]].action == "reset"
 
 
-def test_few_lines_and_many_are_classified_alike():
+@pytest.mark.parametrize("general", [False, True])
+def test_few_lines_and_many_are_classified_alike(general):
     lines = pl.Series([entry.test for entry in signatures.catalogue().values()] + ["nothing", None])
-    many = signatures.classify(pl.concat([lines] * 10))
-    assert signatures.classify(lines).equals(many.head(len(lines)))
+    many = signatures.classify(pl.concat([lines] * 10), general)
+    assert signatures.classify(lines, general).equals(many.head(len(lines)))
 
 
 def test_every_row_of_llama_3s_table_has_a_signature():

@@ -174,12 +174,6 @@ def test_the_evidence_is_the_exception_and_not_its_source(after, rank, source, e
     assert (incident.category, incident.evidence[0].text) == (category, rank + error)
 
 
-@pytest.mark.parametrize(("steps", "category"), [(0, "network"), (30, "unknown")])
-def test_nccls_last_error_counts_only_at_the_start(after, steps, category):
-    output = "[rank9]: Last error:\n[rank9]: NET/OFI Unable to open the domain\n"
-    assert after(output, steps=steps).category == category
-
-
 def test_a_server_whose_roce_addresses_changed_is_only_a_suspect(after):
     line = (
         "n02:7:9 [0] transport/net_ib.cc:73 NCCL WARN NET/IB : Got async event : GID table change"

@@ -27,10 +27,15 @@ def _preview(version: str, run_id: str, literal: str, _run: Run) -> own_signatur
 
 
 def show(run: Run, incident: Incident) -> None:
-    """Lists the lines that the run never printed while healthy, if the cause is unknown."""
+    """Lists the lines that the run never printed while healthy, if no signature knows the cause."""
     if saved := st.session_state.pop("_signature_saved", None):
         st.toast(plain(saved), icon=":material/check:", duration="long")
-    if incident.category != "unknown" or not run.attempts[incident.attempt].spans:
+    entry = signatures.catalogue().get(incident.signature or "")
+    is_guessed = entry is not None and entry.role == "general"
+    if (
+        not (incident.category == "unknown" or is_guessed)
+        or not run.attempts[incident.attempt].spans
+    ):
         return
     found = _novelty(context.version(), incident.id, run, incident)
     st.markdown("**Lines that the run never printed while healthy**")

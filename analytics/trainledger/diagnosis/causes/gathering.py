@@ -83,7 +83,8 @@ def gather_clues(
 def _first_and_last(rows: pl.DataFrame, *by: str) -> pl.DataFrame:
     """Keeps the first and last few rows of each group, as a hang prints one line per rank."""
     position = pl.int_range(pl.len()).over(by)
-    most = pl.when(pl.col("role") == "symptom").then(1).otherwise(_REPEATS_KEPT)
+    is_plain = (pl.col("role") == "symptom") & (pl.col("signature") != "peer-lost")
+    most = pl.when(is_plain).then(1).otherwise(_REPEATS_KEPT)
     return rows.filter((position < most) | (position > pl.len().over(by) - most))
 
 

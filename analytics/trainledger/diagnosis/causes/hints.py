@@ -14,7 +14,7 @@ from trainledger.signatures import SERVER_CATEGORIES
 
 _MAX_SUSPECTS = 2
 """Where more servers than this say the same, the fault is not theirs."""
-_LAST_LINES, _AT_ONCE_S = 3, 300.0
+_LAST_LINES, _STUCK_LINES, _AT_ONCE_S = 3, 10, 300.0
 
 
 def hints_of(case: Case) -> list[Clue]:
@@ -53,10 +53,19 @@ def _is_last_words(case: Case, clue: Clue) -> bool:
     return _ends_its_file(case, clue) and lasted_s <= _AT_ONCE_S and not lost_contact(case)
 
 
-def _ends_its_file(case: Case, clue: Clue) -> bool:
+def never_got_past(case: Case, clue: Clue) -> bool:
+    """Returns whether a launch without a step printed next to nothing after a network's error."""
+    entry = clue.signature
+    is_clear = entry.category == "network" and "vague" not in entry.traits
+    if not is_clear or case.place.attempt.last_step is not None:
+        return False
+    return _ends_its_file(case, clue, _STUCK_LINES)
+
+
+def _ends_its_file(case: Case, clue: Clue, lines: int = _LAST_LINES) -> bool:
     spans, line = case.place.attempt.spans, clue.evidence
     ends = [span.last_line for span in spans if span.source_id == line.source_id]
-    return any(0 <= end - line.line < _LAST_LINES for end in ends)
+    return any(0 <= end - line.line < lines for end in ends)
 
 
 def _is_usual(case: Case, clue: Clue) -> bool:

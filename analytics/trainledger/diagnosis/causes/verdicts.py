@@ -2,8 +2,8 @@
 
 The first of these that applies wins: the earliest specific line since the last logged work; the
 scheduler's row; a NaN or divergence that lasted to the end; a deliberate stop of a healthy job;
-a server's reboot; Flight Recorder dumps; a line that only hints. A symptom such as a timeout shows
-how the job died but not which server caused it, so it blames none.
+a server's reboot; Flight Recorder dumps; a line that only hints; the subsystem of its last errors.
+A symptom such as a timeout shows how the job died but not which server caused it, and blames none.
 """
 
 from collections.abc import Iterable
@@ -22,10 +22,11 @@ from trainledger.diagnosis.causes.case import (
     verdict_from_clue,
 )
 from trainledger.diagnosis.causes.clues import Clue, row_signature
-from trainledger.diagnosis.causes.hints import by_hint, hints_of, lost_contact
+from trainledger.diagnosis.causes.hints import by_hint, hints_of, lost_contact, never_got_past
 from trainledger.diagnosis.causes.peers import with_common_peer
 from trainledger.diagnosis.causes.shutdowns import by_reboot, unless_withdrawn
 from trainledger.diagnosis.causes.specific import NAN_IS_A_SYMPTOM, by_specific_line
+from trainledger.diagnosis.causes.subsystems import with_subsystem
 from trainledger.records import Ending
 from trainledger.signatures import SERVER_CATEGORIES
 from trainledger.units import MINUTE, duration
@@ -45,7 +46,7 @@ def explain(case: Case) -> Incident:
         by_hint,
     )
     verdict = next(filter(None, (rule(case) for rule in rules)), None) or _unexplained(case)
-    verdict = with_common_peer(case, unless_withdrawn(case, verdict))
+    verdict = with_common_peer(case, with_subsystem(case, unless_withdrawn(case, verdict)))
     attempt = case.place.attempt
     closing = [*(c.evidence for c in case.clues_with("symptom", "since", "unplaced")[:1])]
     closing += filter(None, (attempt.ending_line, attempt.job_row))
@@ -123,7 +124,7 @@ def _by_deliberate_stop(case: Case) -> Incident | None:
     """Explains a stop by the scheduler or the user, if training was healthy until then."""
     stopped, attempt = deliberate_stop(case), case.place.attempt
     timed_out = any(map(is_timeout, candidate_clues(case, "symptom")))
-    crashed = any(clue.uncaught for clue in hints_of(case))
+    crashed = any(clue.uncaught or never_got_past(case, clue) for clue in hints_of(case))
     if stopped is None or had_stalled(case) or timed_out or crashed:
         return None
     endings = case.clues_with("ending", "since", "unplaced", "afterwards")[:1]

@@ -46,6 +46,8 @@ class AttemptDraft:
     doubtful_s: float = 0.0
     """It may have hung this long past its `end`, if the kill was not stamped in another zone."""
     closes_job: bool = False
+    may_be_any_job: bool = False
+    """See `Launch`."""
     bounded_by: LengthSource | None = None
     """What set its `end` past its last timestamp: its job script, or the trainer's closing
     total."""
@@ -127,9 +129,8 @@ class AttemptDraft:
     @property
     def is_training(self) -> bool:
         """False for a job that shows no step, no trainer and no failure, such as a data job."""
-        if self.steps.size or self.ending not in (Ending.OPEN, Ending.CLEAN_EXIT):
-            return True
-        return self.is_of_known_trainer
+        failed = self.ending not in (Ending.OPEN, Ending.CLEAN_EXIT) and not self.may_be_any_job
+        return bool(self.steps.size) or failed or self.is_of_known_trainer
 
     @property
     def is_of_known_trainer(self) -> bool:

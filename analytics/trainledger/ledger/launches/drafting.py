@@ -99,6 +99,7 @@ def _build_draft(
         cluster=launch.lead.cluster or (row.cluster if row else None),
         job_id=row.job_id if row else launch.job_id,
         row=row,
+        may_be_any_job=launch.may_be_any_job,
         steps=steps,
         pauses=find_pauses(pieces, elapsed),
         syncs=find_syncs(pieces),

@@ -1,4 +1,8 @@
-"""Makes a launch of a job whose output shows only an error, if its row says that it failed."""
+"""Makes a launch of a job whose output shows no step and no ending, if its row says it died.
+
+A job that shows neither a known error nor a distributed launch may be any job of the cluster. It
+can be an attempt of a run, but makes no run by itself.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +14,7 @@ from trainledger.ledger.launches.launch import JobOf, Launch, LaunchIndex, is_co
 from trainledger.ledger.launches.pieces import Piece
 from trainledger.ledger.launches.scheduler_rows import SchedulerRow, join_rows
 from trainledger.ledger.logs import Logs
-from trainledger.records import Ending
+from trainledger.records import Ending, Setting
 
 
 def failed_launches(
@@ -30,14 +34,18 @@ def failed_launches(
         if (own := index.of(piece)) or piece.marks:
             index.add(launch := own[0] if own else Launch(), piece)
             found[launch] = None
-    telling = [key for key, entry in signatures.catalogue().items() if entry.role != "warning"]
+    entries = signatures.catalogue().values()
+    telling = [entry.id for entry in entries if entry.role not in ("warning", "general")]
     with_errors = set(logs.signals.filter(pl.col("signature").is_in(telling))["source_id"])
-    failing = [each for each in found if any(p.source.id in with_errors for p in each.pieces)]
+    for launch in found:
+        names_servers = Setting.ADDRESS in launch.settings or Setting.HOST in launch.settings
+        has_error = any(piece.source.id in with_errors for piece in launch.pieces)
+        launch.may_be_any_job = not (names_servers or has_error)
     taken = set(rows.values())
     return {
         launch: row
-        for launch, row in join_rows(failing, logs).items()
+        for launch, row in join_rows(list(found), logs).items()
         if row not in taken
         and launch.job_id in (row.job_id, row.number)
-        and OF_STATE.get(row.state or "") in (Ending.CRASHED, Ending.NODE_FAILURE)
+        and OF_STATE.get(row.state or "") not in (None, Ending.CLEAN_EXIT)
     }

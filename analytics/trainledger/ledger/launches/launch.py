@@ -36,6 +36,8 @@ class Launch:
     ended: bool = False
     announced: bool = False
     """Some piece shows its beginning."""
+    may_be_any_job: bool = False
+    """Only its scheduler row shows that it died, and nothing shows that it trains."""
     lead: Piece = field(init=False)
     """The piece with the most steps; a stamped one if there is any."""
     latest: Piece = field(init=False)

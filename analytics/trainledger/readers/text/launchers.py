@@ -149,6 +149,21 @@ _SHELL = (
     r"(?:^|[\])] ?){signal}(?: \(core dumped\))?\s*$"
     r"|(?:: line \d+: +\d+|^\[\d+\][+-]?) +{signal} .*(?:python|deepspeed|accelerate|run|train|\$)"
 )
+# How Open MPI, MPICH, PALS, pdsh and srun report that their job has failed.
+_GAVE_UP = (
+    (" was unable to reliably start", ""),
+    (" noticed that process rank", ""),
+    (" detected that one or more processes", ""),
+    (" has exited due to process rank", ""),
+    ("RTE has lost communication", ""),
+    ("RTE daemon has unexpectedly failed", ""),
+    ("MPI_ABORT was invoked", ""),
+    ("BAD TERMINATION OF ONE", ""),
+    (" exited with code ", r"^\S+: rank \d+ exited with code [1-9]"),
+    (" died from signal ", r"^\S+: rank \d+ died"),
+    ("ssh exited with exit code", "^pdsh@"),
+    ("srun: error: ", "Application launch failed"),
+)
 _ARGPARSE = r"(?:\.py|-cli|-train|torchrun|deepspeed|accelerate\b.*): error: "
 _ECHOED = r"^[\s#=*>|-]*(?i:slurm|pbs|lsb|lsf)?[ _]?"
 _ECHOED_ID = rf"{_ECHOED}(?i:job[ _]?id) *[=:] *(?P<value>[1-9]\d{{2,9}}(?:_\d+)?)(?:[.\s,]|$)"
@@ -212,11 +227,7 @@ RULES = (
         for words in ("unrecognized arg", "the following arg", "argument -", "ambiguous option")
     ),
     EventRule("crashed with exit code", Event.END, r"Rank \d+ crashed", Ending.CRASHED, Hint.WEAK),
-    EventRule("RTE was unable to reliably start", Event.END, "", Ending.CRASHED, Hint.WEAK),
-    EventRule("mpirun noticed that process", Event.END, "", Ending.CRASHED, Hint.WEAK),
-    EventRule(
-        "mpirun detected that one or more processes", Event.END, "", Ending.CRASHED, Hint.WEAK
-    ),
+    *(EventRule(words, Event.END, shape, Ending.CRASHED, Hint.WEAK) for words, shape in _GAVE_UP),
     *(
         EventRule(f"{verb} {noun}", Event.INITIALISED, hint=Hint.GUESSED)
         for verb in ("Start", "Starting", "Begin", "Beginning")

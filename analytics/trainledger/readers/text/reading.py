@@ -17,6 +17,7 @@ from trainledger.readers.launches.cutter import LogSection, cut
 from trainledger.readers.launches.log import START_UP, Log, LogSteps, is_announcement
 from trainledger.readers.text import (
     clocks,
+    closing_lines,
     elapsed,
     false_starts,
     jobs,
@@ -53,6 +54,7 @@ def read_log(
     if not steps.height:
         matched = false_starts.with_exit(matched, signals)
     by_scheduler = {event.line for event in matched if event.hint == Hint.SCHEDULER}
+    signals = closing_lines.merged(signals, found.closing)
     if reports:
         matched = jobs.without_reports(matched, reports, found.lines)
         signals = jobs.reported_signals(signals, reports)

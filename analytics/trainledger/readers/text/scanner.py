@@ -35,6 +35,7 @@ from trainledger.readers.text import (
     time_of_day,
     timestamp_origin,
 )
+from trainledger.readers.text.closing_lines import ClosingLines
 from trainledger.readers.text.grammar import (
     TEXT,
     EventRule,
@@ -76,6 +77,8 @@ class Scan:
     steps: pl.DataFrame = field(default_factory=pl.DataFrame)
     events: list[MatchedEvent] = field(default_factory=list)
     signals: list[pl.DataFrame] = field(default_factory=list)
+    closing: pl.DataFrame | None = None
+    """The signals that general signatures find above an ending, or at the end of the file."""
     lines: int = 0
     rejected: int = 0
     cut_short: bool = False
@@ -96,6 +99,7 @@ def scan(
         if watch:
             watch(lines, scanner.found)
     scanner.classify()
+    scanner.found.closing = scanner.signals_of(scanner.closing.lines(), general=True)
     scanner.join()
     scanner.found.yearless = timestamps.met_yearless
     return scanner.found
@@ -145,6 +149,7 @@ class _Scanner:
         self.late_bars: list[pl.DataFrame] = []
         self.of_day = grammar.steps.fields.get(time_of_day.FIELD) if grammar.steps else None
         self.suspects: list[tuple[int, str]] = []
+        self.closing = ClosingLines()
         self.usual_length = 0
         self.bare = False
         """Lines start with an epoch time."""
@@ -178,6 +183,7 @@ class _Scanner:
             )
         elif spec and every is not None:
             steps = self._read_steps(lines, every.filter(spec.may_hold), spec)
+        self.closing.read(lines, events)
         self._add_times(lines, events, steps)
         self._collect_suspects(
             lines, rows[self.index.of_signal[which]], which[self.index.of_signal[which]]
@@ -344,16 +350,24 @@ class _Scanner:
 
     def classify(self) -> None:
         """Matches the collected lines against the failure signatures, and keeps them as signals."""
-        if not self.suspects:
-            return
-        numbers, suspects = zip(*self.suspects, strict=True)
-        self.suspects = []
+        suspects, self.suspects = self.suspects, []
+        if (found := self.signals_of(suspects)) is not None:
+            self.found.signals.append(found)
+
+    def signals_of(
+        self, numbered: list[tuple[int, str]], general: bool = False
+    ) -> pl.DataFrame | None:
+        """Returns the signals among some lines; None if there is none."""
+        if not numbered:
+            return None
+        numbers, suspects = zip(*numbered, strict=True)
         text = pl.Series("text", suspects, pl.String)
-        frame = signatures.classify(text).hstack([pl.Series("line", numbers, pl.UInt32), text])
+        frame = signatures.classify(text, general)
+        frame = frame.hstack([pl.Series("line", numbers, pl.UInt32), text])
         if frame["signature"].has_nulls():
             frame = frame.drop_nulls("signature")
         if frame.is_empty():
-            return
+            return None
         texts = frame.drop_in_place("text").to_list()
         times, timestamps, ranks = self._read_prefixes(texts)
         hosts = zip(frame.drop_in_place("host").to_list(), texts, strict=True)
@@ -371,7 +385,7 @@ class _Scanner:
             time=np.where(quoted, np.nan, times.time),
             clock=np.where(quoted, NO_CLOCK, times.clock).astype(np.int8),
         )
-        self.found.signals.append(frame.hstack([*columns, *times.columns()]))
+        return frame.hstack([*columns, *times.columns()])
 
 
 def _jumps(steps: pl.Series) -> NDArray[np.bool_]:

@@ -45,12 +45,13 @@ _ORPHANED = "child-killed"
 _FIRST_FRAME_BYTES, _LAST_FRAME_BYTES, _CHAIN_BYTES = 3000, 1000, 200
 _BY_LAST_FRAME = {
     "remote-data": re.compile(
-        rb'[^"]*(?:-packages/(?:urllib3|requests|aiohttp|botocore|s3fs|gcsfs|httpx|httpcore'
-        rb"|smart_open|google/cloud)/|/http/client\.py)"
+        rb'[^"]*/(?:(?:urllib3?|requests|aiohttp|(?:aio)?botocore|boto3|s3transfer|s3fs|gcsfs|adlfs'
+        rb"|httpx|httpcore|smart_open|google/cloud|azure/storage|streaming/base/storage)/"
+        rb"|http/client\.py|fsspec/asyn\.py|webdataset/gopen\.py|huggingface_hub/file_download)"
     ),
     "data-corrupt": re.compile(
-        rb'[^"]*/(?:tarfile\.py|zipfile|gzip\.py|lzma\.py|bz2\.py|PIL/|torch/serialization\.py)'
-        rb".*\b(?:EOFError|OSError: [A-Za-z])",
+        rb'[^"]*/(?:tarfile\.py|zipfile|gzip\.py|lzma\.py|bz2\.py|PIL/|torch/serialization\.py|h5py/'
+        rb"|pyarrow/|numpy/lib/_?(?:npyio|format)).*\b(?:EOFError|OSError: [A-Za-z])",
         re.DOTALL,
     ),
     "nan": re.compile(rb".* assert [^\n]*is_?(?:nan|finite|inf)\b.*AssertionError", re.DOTALL),
@@ -133,7 +134,7 @@ def ending_of(error: RaisedException) -> MatchedEvent:
 
 
 def with_outcomes(signals: pl.DataFrame, raised: list[RaisedException]) -> pl.DataFrame:
-    """Fills in `uncaught`, adds a row for each uncaught exception without a signature, and drops
+    """Fills in `uncaught`, adds a row for each exception without a signature, and drops
     those of source code."""
     if not raised:
         return signals
@@ -144,9 +145,10 @@ def with_outcomes(signals: pl.DataFrame, raised: list[RaisedException]) -> pl.Da
     is_code = text.str.contains(_STATEMENT) & ~text.str.contains("(?:Error|Exception): ")
     signals = table("signals", signals).filter(~is_code)
     known = set(signals["line"])
-    telling = (e for e in by_line.values() if e.uncaught or (e.chained and e.by_frame))
-    if others := [error for error in telling if error.line not in known]:
-        named = signatures.classify(pl.Series([error.text for error in others]))["signature"]
+    if others := [e for e in by_line.values() if e.line not in known and not e.ignored]:
+        # Signatures know an exception by the colon after its class.
+        texts = [error.text if ":" in error.text else f"{error.text}: " for error in others]
+        named = signatures.classify(pl.Series(texts))["signature"]
         rows = [
             {"line": error.line, "signature": key or _ANY, "text": error.text}
             for error, key in zip(others, named, strict=True)
