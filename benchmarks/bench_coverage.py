@@ -14,7 +14,12 @@ from tests.models.fleets import (
     run_of,
 )
 from trainledger.models import changes
-from trainledger.models.distributions import DISTRIBUTIONS, Distribution, Sample, fit_distribution
+from trainledger.models.distributions import (
+    DISTRIBUTIONS,
+    CensoredSample,
+    Distribution,
+    fit_distribution,
+)
 from trainledger.models.exposure import failure_record
 from trainledger.models.failures import fit_failures
 from trainledger.models.flags import flagged_nodes
@@ -40,7 +45,7 @@ def _laws(rng: np.random.Generator) -> None:
         laws, rejected = [], []
         for index in range(SETS):
             lives, cuts = truth.draw(100, rng), rng.exponential(12, 100)
-            sample = Sample.of(np.minimum(lives, cuts), lives <= cuts)
+            sample = CensoredSample.of(np.minimum(lives, cuts), lives <= cuts)
             laws.append(fit_distribution(name, sample))
             if index < 200:
                 test = goodness_of_fit(Lifetimes(sample=sample, fits={name: laws[-1]}), index)

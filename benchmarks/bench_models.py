@@ -46,7 +46,7 @@ def censored_sample(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _beside_lifelines(count: int, mode: str, *names: str) -> tuple[dict, float, float]:
     """Their results, our CPU seconds, and the largest relative difference."""
-    from trainledger.models.distributions import Sample, fit_distribution
+    from trainledger.models.distributions import CensoredSample, fit_distribution
 
     durations, ended = censored_sample(count)
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +54,7 @@ def _beside_lifelines(count: int, mode: str, *names: str) -> tuple[dict, float, 
         python = peer_python("lifelines", "lifelines")
         theirs = json.loads(measure(python, "-c", _LIFELINES, path, mode, *names).output)
     began = time.process_time()
-    laws = [fit_distribution(name, Sample.of(durations, ended)) for name in names]
+    laws = [fit_distribution(name, CensoredSample.of(durations, ended)) for name in names]
     took = time.process_time() - began
     ours = np.array([(law.shape, law.scale, law.log_likelihood) for law in laws])
     return theirs, took, abs(ours / [theirs[name]["values"] for name in names] - 1).max()

@@ -21,7 +21,7 @@ from trainledger.models.cluster import Overview
 from trainledger.models.cluster.facts import is_synthetic
 from trainledger.views.cluster import overview_answers as answers
 from trainledger.views.cluster import overview_words as words
-from trainledger.views.cluster.overview_links import Links
+from trainledger.views.cluster.overview_links import OverviewLinks
 
 # No function is defined here: its reference cycle would keep each selection's rows in memory.
 overview_entry.follow_old_link()
@@ -54,7 +54,7 @@ with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
 selection = overview_filters.selection(found)
 overview = Overview(found, selection)
 kept = {name: value for name, value in st.query_params.items() if name in overview_filters.KEPT}
-board = Board(overview, Links(found, kept), version)
+board = Board(overview, OverviewLinks(found, kept), version)
 about = plain(f"{words.period(overview)} ({found.settings.timezone}). {board.headline()}")
 if is_synthetic(found):
     about = f":violet-badge[synthetic] {about}"

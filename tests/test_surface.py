@@ -31,7 +31,7 @@ from trainledger.reviews import drafting, drafts, exports
 from trainledger.reviews.document import document
 from trainledger.reviews.masking import Masks, SensitiveNames
 from trainledger.server import links, uploads
-from trainledger.server.access import Team
+from trainledger.server.access import TeamSignIn
 from trainledger.server.routes import ROUTES
 from trainledger.synthetic import AttemptScript, RunScript, Spike, play, write_slurm
 from trainledger.views.metrics.catalogue import METRICS, PREFIX
@@ -225,7 +225,11 @@ def files():
     schemas = {"simulate": strategies.Scenario, "network": fabric.FabricScenario, "plan": LayoutJob}
     for name, schema in (
         schemas
-        | {"cluster": ClusterSettings, "sign-in": Team, "signatures": signatures.SignatureEntry}
+        | {
+            "cluster": ClusterSettings,
+            "sign-in": TeamSignIn,
+            "signatures": signatures.SignatureEntry,
+        }
     ).items():
         yield from fields(schema, name)
     yield "sources.interval_s"

@@ -5,7 +5,7 @@ import pytest
 from tests.cluster.clusters import MONDAY, facts, job, logged, overview
 from trainledger.models import problems
 from trainledger.models.cluster import Overview, Selection
-from trainledger.models.cluster.changes import Change
+from trainledger.models.cluster.changes import WeeklyChange
 from trainledger.models.exposure import record_of_jobs
 from trainledger.units import DAY, HOUR
 from trainledger.views.cluster import overview_words as words
@@ -99,5 +99,7 @@ def test_the_fitted_rate_is_the_clusters():
 
 
 def test_a_change_that_nearly_passes_is_not_put_down_to_chance():
-    changes = (Change(figure="failure_rate", before=2, after=9, p_value=p) for p in (0.04, 0.15, 1))
+    changes = (
+        WeeklyChange(figure="failure_rate", before=2, after=9, p_value=p) for p in (0.04, 0.15, 1)
+    )
     assert list(map(words.verdict, changes)) == ["Worse", "Not yet clear", "Within chance"]

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from trainledger.records import ReadOptions
 from trainledger.workspace.collect import engine, settings
-from trainledger.workspace.collect.base import Batch, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource
 from trainledger.workspace.store.originals import open_original
 
 HEADER = b"JobID|JobName|State|Start|End|NodeList\n"
@@ -24,7 +24,7 @@ def summary(count):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Feed(Source):
+class Feed(CollectorSource):
     """Pages through the whole lines of a file, as through a service's records."""
 
     kind: ClassVar[str] = "feed"
@@ -50,7 +50,7 @@ class Feed(Source):
 def scripted(fetch, name="scripted", secrets=(), **fields):
     """A source whose `fetch(cursor, now)` is given."""
 
-    class Scripted(Source):
+    class Scripted(CollectorSource):
         kind = "scripted"
         template = None
 

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from trainledger.pipeline import analyze_paths
 from trainledger.workspace.collect.base import Batch
-from trainledger.workspace.collect.sources.kubernetes.client import Api, RequestError
+from trainledger.workspace.collect.sources.kubernetes.client import ApiServer, RequestError
 
 ANSWERS = Path(__file__).with_name("kubernetes_answers.jsonl.gz")
 SECRET = "correct-horse-battery"
@@ -66,7 +66,7 @@ class Recording:
 
 @contextmanager
 def recording(collector):
-    recorded, get = Recording(collector), Api.get
+    recorded, get = Recording(collector), ApiServer.get
 
     def noting(api, path, query, *rest):
         row = {"request": request_of(path, query), "status": 200}
@@ -82,7 +82,7 @@ def recording(collector):
             recorded.rows.append(row | {"documents": documents})
         return body
 
-    with patch.object(Api, "get", noting):
+    with patch.object(ApiServer, "get", noting):
         yield recorded
 
 

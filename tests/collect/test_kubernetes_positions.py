@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.collect.kubelet import ContainerLog
-from trainledger.workspace.collect.sources.kubernetes.positions import Position, advance
+from trainledger.workspace.collect.sources.kubernetes.positions import LogPosition, advance
 
 WRITES = st.tuples(
     st.sampled_from([0, 0, 1, 4 * 10**8, 10**9, 7 * 10**9]),  # since the last write
@@ -22,7 +22,7 @@ def fetch(log, position, limit, *, is_whole=False):
 
 @given(st.lists(WRITES, max_size=60))
 def test_no_line_is_lost_or_doubled_whenever_it_is_fetched(writes):
-    log, position, lines, now = ContainerLog(), Position(), [], 1_800_000_000 * 10**9
+    log, position, lines, now = ContainerLog(), LogPosition(), [], 1_800_000_000 * 10**9
     for later, early, text, limit in writes:
         log.write((now := now + later) - early, text)
         if limit:
@@ -35,6 +35,6 @@ def test_no_line_is_lost_or_doubled_whenever_it_is_fetched(writes):
 
 def test_a_kubelet_may_give_local_times_and_fewer_digits():
     answer = b"2026-03-02T09:00:05.5+01:00 one\n"
-    position = advance(Position(), answer, is_whole=False).position
+    position = advance(LogPosition(), answer, is_whole=False).position
     assert position.last_ns == 1772438405_500_000_000
     assert advance(position, answer, is_whole=False).lines == []

@@ -11,7 +11,7 @@ from trainledger.models.downtime import downtime
 from trainledger.models.exports import listings
 from trainledger.units import DAY, HOUR
 from trainledger.workspace.collect import commands
-from trainledger.workspace.collect.sources.slurm.commands import Client, seconds_of
+from trainledger.workspace.collect.sources.slurm.commands import SlurmClient, seconds_of
 
 NO_LOGS = "logs = false\n"
 
@@ -211,7 +211,7 @@ def test_private_data_is_reported_and_leaves_out_the_capacity(slurm, monkeypatch
 def test_the_users_own_settings_do_not_reach_slurm(monkeypatch):
     for name in ("SACCT_FORMAT", "SQUEUE_USERS", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT", "TZ"):
         monkeypatch.setenv(name, "spoilt")
-    shown = Client(conf="/etc/east.conf", timeout_s=60).run("env").splitlines()
+    shown = SlurmClient(conf="/etc/east.conf", timeout_s=60).run("env").splitlines()
     assert {"TZ=UTC0", "SLURM_TIME_FORMAT=standard", "SLURM_CONF=/etc/east.conf"} <= set(shown)
     assert not [line for line in shown if line.endswith("=spoilt")]
 

@@ -16,7 +16,7 @@ from trainledger.ledger.synthetic_data import CLUSTER
 from trainledger.records import ReadOptions
 from trainledger.reviews import drafting, drafts, publishing
 from trainledger.server import api, keys
-from trainledger.server.access import Access, Oidc, Proxy, Team
+from trainledger.server.access import Access, Oidc, Proxy, TeamSignIn
 from trainledger.server.gate import Gate
 from trainledger.server.routes import ROUTES
 from trainledger.workspace import Workspace
@@ -130,8 +130,10 @@ def test_errors_are_json_with_the_right_status(cluster, tmp_path):
     "team",
     [
         None,
-        Team(viewers=("*",), proxy=Proxy(header="X-Name", secret="s" * 16)),
-        Team(viewers=("*",), oidc=Oidc(issuer="http://127.0.0.1", client_id="", client_secret="")),
+        TeamSignIn(viewers=("*",), proxy=Proxy(header="X-Name", secret="s" * 16)),
+        TeamSignIn(
+            viewers=("*",), oidc=Oidc(issuer="http://127.0.0.1", client_id="", client_secret="")
+        ),
     ],
     ids=["token", "proxy", "oidc"],
 )

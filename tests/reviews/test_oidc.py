@@ -7,7 +7,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
-from trainledger.server.access import Access, Oidc, Team
+from trainledger.server.access import Access, Oidc, TeamSignIn
 from trainledger.server.gate import Gate
 from trainledger.server.keys import Keys
 from trainledger.workspace import Workspace
@@ -23,7 +23,7 @@ def team(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         oidc = Oidc(issuer=f"{URL}:{server.server_port}", client_id="a", client_secret="b")
-        yield Team(editors=("ana@example.com",), oidc=oidc)
+        yield TeamSignIn(editors=("ana@example.com",), oidc=oidc)
         server.shutdown()
 
 

@@ -14,7 +14,7 @@ from tests.driving import ROOT, free_port, serving
 from tests.reviews.sample import SERVE, imported, published, token
 from trainledger import config
 from trainledger.reviews import publishing
-from trainledger.server.access import Team
+from trainledger.server.access import TeamSignIn
 from trainledger.workspace import Workspace
 
 PROXY = """editors = ["ana@example.com"]
@@ -163,7 +163,7 @@ def test_a_proxy_is_believed_only_with_its_secret(tmp_path):
 def test_the_documented_sign_in_files_load_and_the_backup_restores(tmp_path):
     page = (ROOT / "docs/guides/deployment.md").read_text()
     teams = [
-        config.loads(Team, text, "team.toml")
+        config.loads(TeamSignIn, text, "team.toml")
         for text in re.findall(r"```toml\n(.*?)```", page, re.S)
     ]
     assert [(bool(team.oidc), bool(team.proxy)) for team in teams] == [(True, False), (False, True)]

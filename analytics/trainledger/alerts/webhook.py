@@ -25,7 +25,7 @@ _REFUSALS = (400, 413, 422)
 """Answers that may be about one message, which must then not hold up the next."""
 
 
-class _Failure(NamedTuple):
+class _FailedPost(NamedTuple):
     cause: str
     is_refusal: bool = False
     wait_s: float = 0.0
@@ -158,7 +158,7 @@ class Sender:
             self._warn(text)
 
 
-def _post(url: httpx.URL, body: str) -> _Failure | None:
+def _post(url: httpx.URL, body: str) -> _FailedPost | None:
     """Posts JSON, and returns why if it was not delivered.
 
     A redirect is not followed: the POST would arrive as a GET with no body, and seem delivered.
@@ -173,8 +173,8 @@ def _post(url: httpx.URL, body: str) -> _Failure | None:
                 return None
             status, asked = reply.status_code, reply.headers.get("Retry-After", "")
             wait_s = min(int(asked), HOUR) if asked.isdecimal() else 0
-            return _Failure(f"it answered {status}", status in _REFUSALS, wait_s)
+            return _FailedPost(f"it answered {status}", status in _REFUSALS, wait_s)
     except httpx.ConnectError as error:
-        return _Failure(str(error).replace(url.host, "its host"))
+        return _FailedPost(str(error).replace(url.host, "its host"))
     except (httpx.HTTPError, ValueError) as error:  # Its message may quote the address.
-        return _Failure(type(error).__name__)
+        return _FailedPost(type(error).__name__)

@@ -19,7 +19,7 @@ from trainledger.errors import InputError
 from trainledger.units import parse_duration
 from trainledger.workspace import Workspace
 from trainledger.workspace.collect import checkpoints, status
-from trainledger.workspace.collect.polling import Outcome
+from trainledger.workspace.collect.polling import PollOutcome
 from trainledger.workspace.collect.settings import SourcesFile
 from trainledger.workspace.store import address
 
@@ -49,7 +49,9 @@ class Alerts:
         for alert in raised:
             self.say(words.for_terminal(alert))
 
-    def check_polls(self, analysis: Analysis, file: SourcesFile, polls: Sequence[Outcome]) -> None:
+    def check_polls(
+        self, analysis: Analysis, file: SourcesFile, polls: Sequence[PollOutcome]
+    ) -> None:
         """Does `check` after a round of the collector."""
         now, names = time.time(), {configured.name for configured in file.sources}
         statuses = {found.name: found for found in status.read(self.workspace.layout)}
@@ -65,7 +67,7 @@ class Alerts:
         self.check(analysis, _just_read(self.workspace, polls, now), stale, read_until)
 
 
-def _just_read(workspace: Workspace, polls: Sequence[Outcome], now: float) -> dict[str, float]:
+def _just_read(workspace: Workspace, polls: Sequence[PollOutcome], now: float) -> dict[str, float]:
     """Returns the recent files of the sources that answered, so no outage looks like silence."""
     answered = {poll.status.name: poll for poll in polls if not poll.status.error}
     keys = {key for key, known in checkpoints.latest(workspace).items() if known.name in answered}

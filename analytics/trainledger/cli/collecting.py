@@ -23,7 +23,7 @@ from trainledger.views.files import sources
 from trainledger.workspace import Workspace
 from trainledger.workspace.collect import engine, settings, status
 from trainledger.workspace.collect.masking import FAILURES
-from trainledger.workspace.collect.polling import Outcome
+from trainledger.workspace.collect.polling import PollOutcome
 from trainledger.workspace.collect.settings import SourcesFile
 from trainledger.workspace.collect.status import SourceStatus
 
@@ -129,14 +129,14 @@ def _end_with_server() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _result(outcome: Outcome) -> str:
+def _result(outcome: PollOutcome) -> str:
     stored = f"{counted(len(outcome.new_files), 'file')} added or changed"
     if outcome.status.error:
         return f"failed, with {stored}." if outcome.new_files else "failed."
     return f"{stored}." if outcome.new_files else "nothing new."
 
 
-def _log_news(outcomes: Sequence[Outcome], last: dict[str, SourceStatus]) -> None:
+def _log_news(outcomes: Sequence[PollOutcome], last: dict[str, SourceStatus]) -> None:
     """Logs a source's first poll and every change of its state, but not each poll."""
     for outcome in outcomes:
         now, before = outcome.status, last.get(outcome.status.name)

@@ -43,7 +43,7 @@ class Period:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class RateChange:
     """A lasting change in the failure rate, with the periods on either side."""
 
     time: Estimate
@@ -132,7 +132,7 @@ def _best_split(
     return Estimate(float(grid[best]), float(likely[0]), float(likely[-1])), p_value
 
 
-def change_points(record: FailureRecord) -> list[Change]:
+def change_points(record: FailureRecord) -> list[RateChange]:
     """Finds changes by binary segmentation, testing each round of splits at the 5% level."""
     positions = _positions(record)[record.failures["event"].to_numpy()]
     found, stretches = [], [(0.0, record.total)]
@@ -150,7 +150,7 @@ def change_points(record: FailureRecord) -> list[Change]:
     edges = [start, *(_time_at(record, at.value) for at, _ in found), end]
     periods = [_period(record, *ends) for ends in pairwise(edges)]
     return [
-        Change(
+        RateChange(
             time=Estimate(after.start, _time_at(record, at.low), _time_at(record, at.high)),
             p_value=p_value,
             before=before,
@@ -171,7 +171,7 @@ def compare_at(record: FailureRecord, time: float) -> tuple[Period, Period, Esti
     return _period(record, start, time), _period(record, time, end), ratio
 
 
-def bursts(record: FailureRecord, changes: list[Change]) -> pl.DataFrame:
+def bursts(record: FailureRecord, changes: list[RateChange]) -> pl.DataFrame:
     """Finds groups of failures that are too close together for the rate of their period.
 
     The columns are `start`, `end`, `failures` and `expected`.

@@ -28,7 +28,7 @@ _NEWTON_STEPS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class CensoredSample:
     """Logarithms of durations, whether each ended, and how many durations each stands for."""
 
     logs: Floats
@@ -36,7 +36,7 @@ class Sample:
     weights: Floats
 
     @classmethod
-    def of(cls, durations: ArrayLike, ended: ArrayLike | None = None) -> "Sample":
+    def of(cls, durations: ArrayLike, ended: ArrayLike | None = None) -> "CensoredSample":
         """Builds a sample from the positive durations.
 
         In a large sample those within 0.4% of each other are pooled at their geometric mean,
@@ -134,7 +134,7 @@ class Distribution:
         return self.scale * rng.weibull(self.shape, count)
 
 
-def _loss(name: str, sample: Sample) -> Callable[[Floats], float]:
+def _loss(name: str, sample: CensoredSample) -> Callable[[Floats], float]:
     """Returns the negative log-likelihood, as a function of (log shape, log scale)."""
     ended, censored = sample.logs[sample.ended], sample.logs[~sample.ended]
     ended_weights, censored_weights = sample.weights[sample.ended], sample.weights[~sample.ended]
@@ -150,7 +150,7 @@ def _loss(name: str, sample: Sample) -> Callable[[Floats], float]:
     return loss
 
 
-def _weibull(sample: Sample, shape: float | None = None) -> Floats | None:
+def _weibull(sample: CensoredSample, shape: float | None = None) -> Floats | None:
     """Solves the profile likelihood's equation for the shape; the scale then has a closed form."""
     top = sample.logs.max()
     below = sample.logs - top
@@ -169,7 +169,7 @@ def _weibull(sample: Sample, shape: float | None = None) -> Floats | None:
 
 
 def _maximise(
-    name: str, sample: Sample, loss: Callable[[Floats], float], tolerance: float
+    name: str, sample: CensoredSample, loss: Callable[[Floats], float], tolerance: float
 ) -> Floats | None:
     start = _weibull(sample, 1.0 if name == "exponential" else None)
     if start is None or name in ("exponential", "weibull"):
@@ -202,7 +202,9 @@ def _hessian(loss: Callable[[Floats], float], point: Floats, step: float = 1e-4)
     return np.asarray(np.array(differences) / (4 * step**2))
 
 
-def fit_distribution(name: str, sample: Sample, tolerance: float = 1e-6) -> Distribution | None:
+def fit_distribution(
+    name: str, sample: CensoredSample, tolerance: float = 1e-6
+) -> Distribution | None:
     """Fits one distribution; None if the likelihood has no maximum, as with equal durations."""
     if not sample.events:
         return None
@@ -224,7 +226,7 @@ def fit_distribution(name: str, sample: Sample, tolerance: float = 1e-6) -> Dist
     )
 
 
-def refit(near: Distribution, sample: Sample, tolerance: float) -> Distribution | None:
+def refit(near: Distribution, sample: CensoredSample, tolerance: float) -> Distribution | None:
     """Quickly fits a sample like the one that gave `near`. Only shape and scale are reliable.
 
     Where there is no equation to solve, Newton's method with that covariance takes a few steps.

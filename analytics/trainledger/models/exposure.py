@@ -10,7 +10,7 @@ import polars as pl
 
 from trainledger.books import Analysis, Run
 from trainledger.errors import InputError
-from trainledger.models.distributions import Sample
+from trainledger.models.distributions import CensoredSample
 from trainledger.models.fleet import Fleet, Window, fleet_history
 from trainledger.models.intervals import Floats
 from trainledger.models.lifetimes import MIN_EVENTS
@@ -40,7 +40,7 @@ class FailureRecord:
     """The exposure, in a sentence."""
     failures: pl.DataFrame
     """`time`, `category` and `cause` in order of time; `event` marks an instant's first."""
-    gaps: Sample
+    gaps: CensoredSample
     """Seconds of running until a failure, for a job of `nodes` servers."""
     running_s: float
     """All the exposure, as running time of a job of that size."""
@@ -130,7 +130,7 @@ def _pool_spells(
         failures=spells.filter("failed")
         .select("category", "cause", time="end", event=pl.lit(True))
         .sort("time"),
-        gaps=Sample.of(running, spells["failed"].to_numpy()),
+        gaps=CensoredSample.of(running, spells["failed"].to_numpy()),
         running_s=float(running.sum()),
         nodes=nodes,
         accelerators=int(accelerators[-1]) * lanes if len(accelerators) else None,
@@ -243,7 +243,7 @@ def record_of_faults(
         failures=faults.select(
             "category", "cause", "time", event=pl.col("time").is_first_distinct()
         ),
-        gaps=Sample.of(gaps, np.arange(len(gaps)) < len(gaps) - 1),
+        gaps=CensoredSample.of(gaps, np.arange(len(gaps)) < len(gaps) - 1),
         running_s=float(growth[1][-1]),
         nodes=fleet.size if fleet.size_known else None,
         accelerators=None,

@@ -9,8 +9,8 @@ import polars as pl
 from trainledger.models.distributions import (
     DISTRIBUTIONS,
     TITLES,
+    CensoredSample,
     Distribution,
-    Sample,
     fit_distribution,
     refit,
 )
@@ -46,7 +46,7 @@ class Curve:
         return inside ** np.exp(Z * error), inside ** np.exp(-Z * error)
 
 
-def kaplan_meier(sample: Sample) -> Curve:
+def kaplan_meier(sample: CensoredSample) -> Curve:
     """Estimates survival as S(t) = the product of 1 - ended / at risk over the times up to t."""
     logs, place = np.unique(sample.logs, return_inverse=True)
     ended = np.bincount(place, sample.weights * sample.ended).astype(float)
@@ -60,7 +60,7 @@ def kaplan_meier(sample: Sample) -> Curve:
     )
 
 
-def observed_hazard(sample: Sample) -> pl.DataFrame:
+def observed_hazard(sample: CensoredSample) -> pl.DataFrame:
     """Returns endings per unit of time at risk, in up to eight bands that hold as many endings
     each."""
     durations, curve = np.exp(sample.logs), kaplan_meier(sample)
@@ -80,7 +80,7 @@ def observed_hazard(sample: Sample) -> pl.DataFrame:
 class Lifetimes:
     """The distributions fitted to one sample."""
 
-    sample: Sample
+    sample: CensoredSample
     fits: Mapping[str, Distribution]
     """Lowest AIC first."""
     declined: str | None = None
@@ -91,7 +91,7 @@ class Lifetimes:
         return None if self.declined else next(iter(self.fits))
 
 
-def fit_lifetimes(sample: Sample, declined: str | None = None) -> Lifetimes:
+def fit_lifetimes(sample: CensoredSample, declined: str | None = None) -> Lifetimes:
     """Fits every distribution, or only the exponential if data are thin or `declined` is set."""
     if sample.events < MIN_EVENTS:
         declined = (
@@ -113,7 +113,7 @@ def fit_lifetimes(sample: Sample, declined: str | None = None) -> Lifetimes:
     return Lifetimes(sample=sample, fits=fits, declined=declined)
 
 
-def _distance(distribution: Distribution, sample: Sample) -> float:
+def _distance(distribution: Distribution, sample: CensoredSample) -> float:
     """Returns the Cramér-von Mises distance between a fit and the Kaplan-Meier curve."""
     curve = kaplan_meier(sample)
     middle = (curve.survival + np.r_[1.0, curve.survival[:-1]]) / 2
@@ -121,20 +121,20 @@ def _distance(distribution: Distribution, sample: Sample) -> float:
 
 
 def _resamples(
-    distribution: Distribution, sample: Sample, rng: np.random.Generator
-) -> Iterator[Sample]:
+    distribution: Distribution, sample: CensoredSample, rng: np.random.Generator
+) -> Iterator[CensoredSample]:
     """Yields samples from a fit, each duration censored where it was or at a later censoring."""
-    censoring = kaplan_meier(Sample(sample.logs, ~sample.ended, sample.weights))
+    censoring = kaplan_meier(CensoredSample(sample.logs, ~sample.ended, sample.weights))
     durations, cuts = np.exp(sample.logs), np.r_[censoring.times, np.inf]
     left = np.r_[1.0, censoring.survival][np.searchsorted(censoring.times, durations)]
     for _ in range(_RESAMPLES):
         drawn = distribution.draw(sample.count, rng)
         later = np.searchsorted(-censoring.survival, -left * rng.random(len(left)))
         cut = np.where(sample.ended, cuts[later], durations)
-        yield Sample.of(np.minimum(drawn, cut), drawn <= cut)
+        yield CensoredSample.of(np.minimum(drawn, cut), drawn <= cut)
 
 
-def _p_value(name: str, sample: Sample, rng: np.random.Generator) -> float | None:
+def _p_value(name: str, sample: CensoredSample, rng: np.random.Generator) -> float | None:
     distribution = fit_distribution(name, sample)
     if distribution is None or sample.events < MIN_EVENTS:
         return None
@@ -165,7 +165,7 @@ def goodness_of_fit(lifetimes: Lifetimes, seed: int = 0) -> dict[str, float | No
     if sample.count > _MAX_TESTED:
         counts = rng.multivariate_hypergeometric(sample.weights.astype(int), _MAX_TESTED)
         logs, ended = np.repeat(sample.logs, counts), np.repeat(sample.ended, counts)
-        sample = Sample(logs, ended, np.ones(_MAX_TESTED))
+        sample = CensoredSample(logs, ended, np.ones(_MAX_TESTED))
     return {name: _p_value(name, sample, rng) for name in lifetimes.fits}
 
 

@@ -10,7 +10,7 @@ from scipy import special
 
 from trainledger.books import PHASES, Incident, Run
 from trainledger.diagnosis.triage.quarantine import with_open_repairs
-from trainledger.models.distributions import Sample
+from trainledger.models.distributions import CensoredSample
 from trainledger.models.fleet import PLANNED, Window, in_window
 from trainledger.models.intervals import ALPHA, Estimate, Flags, Floats, proportion
 from trainledger.models.lifetimes import MIN_EVENTS, Lifetimes, fit_lifetimes, kaplan_meier
@@ -43,7 +43,9 @@ class Durations:
     def quantile(self, share: float) -> float | None:
         if self.ended.all():
             return float(np.quantile(self.values, share))
-        return kaplan_meier(Sample.of(np.maximum(self.values, 1e-9), self.ended)).quantile(share)
+        return kaplan_meier(CensoredSample.of(np.maximum(self.values, 1e-9), self.ended)).quantile(
+            share
+        )
 
     @property
     def median_s(self) -> float | None:
@@ -74,7 +76,7 @@ class Durations:
     @cached_property
     def lifetimes(self) -> Lifetimes:
         """The distributions fitted to the durations above zero."""
-        return fit_lifetimes(Sample.of(self.values, self.ended))
+        return fit_lifetimes(CensoredSample.of(self.values, self.ended))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

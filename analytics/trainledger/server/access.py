@@ -52,7 +52,7 @@ class Proxy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Team:
+class TeamSignIn:
     """A sign-in file: who has which role, and who vouches for their names."""
 
     editors: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class Access:
     base: str = ""
     """The path that all others start with: empty, or such as `/trainledger`."""
     public_url: str | None = None
-    team: Team | None = None
+    team: TeamSignIn | None = None
     keys: Keys | None = None
     """None where there is no sign-in."""
 
@@ -137,12 +137,12 @@ def from_environment(host: str, workspace: Path, base: str = "") -> Access:
     return access
 
 
-def _team(path: Path, public_url: str | None) -> Team:
+def _team(path: Path, public_url: str | None) -> TeamSignIn:
     if not path.exists():
         raise InputError(
             f"--sign-in: {str(path)!r} is not `token`, `none` or a file. Name a TOML file."
         )
-    team = config.load(Team, path)
+    team = config.load(TeamSignIn, path)
     if (team.oidc is None) == (team.proxy is None):
         raise InputError(f"{path}: give either an [oidc] or a [proxy] table.")
     if not team.editors and not team.viewers:

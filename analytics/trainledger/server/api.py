@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from trainledger.errors import InputError, NotFound
-from trainledger.server.routes import ROUTES, BadParameter, Question, Route, Unanswerable
+from trainledger.server.routes import ROUTES, ApiQuestion, BadParameter, Route, Unanswerable
 from trainledger.views.common.encoding import to_json
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache.keeper import Snapshot
@@ -34,7 +34,7 @@ def _error(status: int, text: str, parameter: str | None = None, **headers: str)
     return _response(status, to_json({"error": text, "parameter": parameter}), **headers)
 
 
-class Api:
+class JsonApi:
     """Answers `ROUTES` from one workspace."""
 
     def __init__(self, workspace: Workspace, base: str) -> None:
@@ -88,12 +88,12 @@ class Api:
     def _json(self, route: Route, given: Mapping[str, Any]) -> str:
         workspace = self._workspace
         if not route.needs_books:
-            return to_json(route.answer(Question(workspace, None, given)))
+            return to_json(route.answer(ApiQuestion(workspace, None, given)))
         books, is_current = self._books()
         settings = cluster_settings.text(workspace.layout)
         key = (books.version, settings, route.path, *sorted(given.items()))
         if not route.is_cached or (document := self._cache.get(key)) is None:
-            document = route.answer(Question(workspace, books, given))
+            document = route.answer(ApiQuestion(workspace, books, given))
             with self._caching:
                 kept = [item for item in self._cache.items() if item[0][:2] == key[:2]]
                 self._cache = dict([*kept, (key, document)][-_MOST_CACHED:])

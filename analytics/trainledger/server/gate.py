@@ -41,7 +41,7 @@ class Gate:
     ) -> None:
         self.app, self.access, self.workspace = app, access, workspace
         self.metrics = metrics.Metrics(workspace)
-        self.api = api.Api(workspace, access.base)
+        self.api = api.JsonApi(workspace, access.base)
         self.sign_in = (
             SignIn(access, access.keys, workspace.layout, close_pages) if access.keys else None
         )

@@ -63,7 +63,7 @@ def _blaming(parameter: str | None) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Question:
+class ApiQuestion:
     """A request's checked parameters, and the books to answer it from."""
 
     workspace: Workspace
@@ -97,19 +97,19 @@ class Question:
         return analysis
 
 
-def _runs(asked: Question) -> Document:
+def _runs(asked: ApiQuestion) -> Document:
     """Every run, as `trainledger runs` gives them."""
     asked.selected()
     damage = asked.workspace.known_damage()
     return runs_document(asked.analysis, asked["run"], asked["cluster"], damage)
 
 
-def _run(asked: Question) -> Document:
+def _run(asked: ApiQuestion) -> Document:
     """The run with this id or name, as `trainledger runs --run` gives it."""
     return _runs(asked)
 
 
-def _cluster(asked: Question) -> Document:
+def _cluster(asked: ApiQuestion) -> Document:
     """All jobs added up by group and by week, as `trainledger cluster` gives them."""
     settings = overview_answers.settings_for(None, asked.workspace)
     asked.window(settings.timezone)
@@ -122,20 +122,20 @@ def _cluster(asked: Question) -> Document:
         return overview_answers.document(overview, asked["by"] or "team")
 
 
-def _fit(asked: Question) -> Document:
+def _fit(asked: ApiQuestion) -> Document:
     """Failure, restart and repair models, as `trainledger fit` gives them."""
     analysis = pipeline.narrow(asked.selected(), run=asked["run"])
     with _blaming(None):
         return answers.fit(analysis, asked["fleet_size"], asked["exposure"], asked.window())
 
 
-def _fleet(asked: Question) -> Document:
+def _fleet(asked: ApiQuestion) -> Document:
     """Each server's score, and which to drain, as `trainledger fleet` gives them."""
     with _blaming(None):
         return answers.fleet(asked.selected(), asked["fleet_size"], asked.window(), asked["run"])
 
 
-def _triage(asked: Question) -> Document:
+def _triage(asked: ApiQuestion) -> Document:
     """What to do about a job or a run's latest attempt, as `trainledger triage` gives it."""
     if (asked["job"] is None) == (asked["run"] is None):
         raise BadParameter("job", "give either job or run.")
@@ -150,18 +150,18 @@ def _triage(asked: Question) -> Document:
     return verdict_document(verdict, files) | {"warnings": list(verdict.notes)}
 
 
-def _sources(asked: Question) -> Document:
+def _sources(asked: ApiQuestion) -> Document:
     """How each source is doing, as `trainledger collect --status` gives it."""
     return sources.document(status.read(asked.workspace.layout), time.time())
 
 
-def _reviews(asked: Question) -> Document:
+def _reviews(asked: ApiQuestion) -> Document:
     """The stored reviews, latest first, each with its published versions."""
     workspace = asked.workspace
     return publishing.listing_document(workspace, address.known(workspace.layout) or "")
 
 
-def _review(asked: Question) -> Document:
+def _review(asked: ApiQuestion) -> Document:
     """A review's draft with its masks, as the Reviews page exports it."""
     draft = drafts.load(asked.workspace, asked["review"])
     is_masked = draft.masks.users or draft.masks.servers
@@ -213,7 +213,7 @@ class Route:
     """One address of the API. The docstring of `answer` describes it in the index."""
 
     name: str
-    answer: Callable[[Question], Document]
+    answer: Callable[[ApiQuestion], Document]
     parameters: Sequence[str] = ()
     key: str | None = None
     """The parameter that the rest of the path gives."""

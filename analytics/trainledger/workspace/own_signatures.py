@@ -18,7 +18,7 @@ _VARIABLE = re.compile(rf"{TERMINAL_CODE.pattern}|\S*[0-9/]\S*|'[^']*'|\"[^\"]*\
 
 
 @dataclass(frozen=True, kw_only=True)
-class Match:
+class FileMatch:
     """The lines of one file that hold a text."""
 
     first: Evidence
@@ -29,10 +29,10 @@ class Match:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preview:
+class SignaturePreview:
     """What a signature would match in a workspace."""
 
-    matches: tuple[Match, ...]
+    matches: tuple[FileMatch, ...]
     files: int
     unsearched: int
 
@@ -42,7 +42,7 @@ def suggest_literal(line: str) -> str:
     return max((part.strip(" :,;|[](){}") for part in _VARIABLE.split(line)), key=len)[:120]
 
 
-def preview(workspace: Workspace, analysis: Analysis, run: Run, literal: str) -> Preview:
+def preview(workspace: Workspace, analysis: Analysis, run: Run, literal: str) -> SignaturePreview:
     """Searches the stored logs for a text, up to a limit. The run's own files come first."""
     own = {span.source_id for attempt in run.attempts for span in attempt.spans}
     logs = list(filter(readers.is_log, analysis.sources))
@@ -59,7 +59,7 @@ def preview(workspace: Workspace, analysis: Analysis, run: Run, literal: str) ->
             found.append((source, pl.concat(parts)))
     healthy = _healthy_lines(analysis, {source.id for source, _ in found})
     matches = (
-        Match(
+        FileMatch(
             first=Evidence(source.id, *lines.select("line", "text").row(0)),
             path=source.path,
             lines=lines.height,
@@ -67,7 +67,7 @@ def preview(workspace: Workspace, analysis: Analysis, run: Run, literal: str) ->
         )
         for source, lines in found
     )
-    return Preview(matches=tuple(matches), files=files, unsearched=len(logs) - files)
+    return SignaturePreview(matches=tuple(matches), files=files, unsearched=len(logs) - files)
 
 
 def _healthy_lines(analysis: Analysis, files: set[str]) -> dict[str, set[tuple[int, int]]]:

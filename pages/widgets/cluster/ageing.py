@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pages.widgets.cluster.fleet import Scope
+from pages.widgets.cluster.fleet import FleetScope
 from pages.widgets.common import context
 from pages.widgets.common.text import badge, chart, plain
 from trainledger.models.ageing import LEVELS, Ageing, Since, burn_in, fit_ageing
@@ -20,7 +20,7 @@ _LACKING: dict[Since, str] = {
 }
 
 
-def show(scope: Scope, fit: FailureFit) -> None:
+def show(scope: FleetScope, fit: FailureFit) -> None:
     """Shows the fault rate by age and since repair, and the burn-in calculator if either fits."""
     fleet, fitted = scope.fleet(), {}
     ages = scope.remember(

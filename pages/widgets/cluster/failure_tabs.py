@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from pages.widgets.cluster.fleet import Scope
+from pages.widgets.cluster.fleet import FleetScope
 from pages.widgets.common.tables import table
 from pages.widgets.common.text import badge, chart, plain
 from trainledger.errors import InputError
@@ -20,12 +20,12 @@ from trainledger.views.common.estimates import moment, number, ranged, rate_figu
 _LISTED = 8
 
 
-def _restarts(scope: Scope) -> RestartFit:
+def _restarts(scope: FleetScope) -> RestartFit:
     runs = scope.analysis().runs
     return scope.remember("restarts", lambda: fit_restarts(runs))
 
 
-def key_figures(scope: Scope, fit: FailureFit) -> None:
+def key_figures(scope: FleetScope, fit: FailureFit) -> None:
     """Shows the MTBF, failure rate, Weibull shape and median restart."""
     columns = [column.container(gap=None) for column in st.columns(4, border=True)]
     figures = (
@@ -52,7 +52,7 @@ def key_figures(scope: Scope, fit: FailureFit) -> None:
         columns[3].caption(f"From {counted(total.count, 'restart')} in runs")
 
 
-def _distribution_table(scope: Scope, key: object, lifetimes: Lifetimes) -> None:
+def _distribution_table(scope: FleetScope, key: object, lifetimes: Lifetimes) -> None:
     if lifetimes.declined:
         st.info(plain(lifetimes.declined))
         return
@@ -67,7 +67,7 @@ def _distribution_table(scope: Scope, key: object, lifetimes: Lifetimes) -> None
     )
 
 
-def time_between_failures(scope: Scope, key: object, fit: FailureFit) -> None:
+def time_between_failures(scope: FleetScope, key: object, fit: FailureFit) -> None:
     """Shows the survival curve, the hazard and the table of fitted distributions."""
     lifetimes = fit.lifetimes
     if lifetimes.sample.events and not fit.record.coarse:
@@ -82,7 +82,7 @@ def time_between_failures(scope: Scope, key: object, fit: FailureFit) -> None:
     _distribution_table(scope, key, lifetimes)
 
 
-def causes_and_size(scope: Scope, key: object, fit: FailureFit) -> None:
+def causes_and_size(scope: FleetScope, key: object, fit: FailureFit) -> None:
     """Shows failure rates by cause and by job size, and the MTBF projected to larger jobs."""
     if not fit.nodes or not fit.events:
         lacking = "a failure" if fit.nodes else "the job's size, which a scheduler export gives"
@@ -151,7 +151,7 @@ def _test_change_date(fit: FailureFit) -> None:
     )
 
 
-def _correlated_faults(scope: Scope) -> None:
+def _correlated_faults(scope: FleetScope) -> None:
     """Shows whether servers of one rack or batch fail together."""
     st.subheader("Racks and batches")
     fleet = scope.fleet()
@@ -174,7 +174,7 @@ def _correlated_faults(scope: Scope) -> None:
             table((theme.label(name), "When", "Servers"), rows)
 
 
-def over_time(scope: Scope, key: object, fit: FailureFit) -> None:
+def over_time(scope: FleetScope, key: object, fit: FailureFit) -> None:
     """Shows change points, bursts and correlated faults."""
     record = fit.record
     found = scope.remember(("changes", key), lambda: changes.change_points(record))
@@ -207,7 +207,7 @@ def over_time(scope: Scope, key: object, fit: FailureFit) -> None:
     _correlated_faults(scope)
 
 
-def restarts(scope: Scope) -> None:
+def restarts(scope: FleetScope) -> None:
     """Shows the durations of restarts, their phases, requeues and repairs."""
     found, analysis = _restarts(scope), scope.analysis()
     repairs = scope.remember("repairs", lambda: fit_repairs(analysis.faults))

@@ -19,7 +19,7 @@ ROWS_SENT = 1000
 
 
 @dataclass(frozen=True)
-class Scope:
+class FleetScope:
     """The data that a Fleet page is about, as chosen in its header."""
 
     version: str
@@ -71,7 +71,7 @@ def fleet_size_field(bar: DeltaGenerator) -> int | None:
     )
 
 
-def choose_scope(bar: DeltaGenerator) -> Scope:
+def choose_scope(bar: DeltaGenerator) -> FleetScope:
     """Draws the cluster, run and fleet size, which hold from page to page."""
     version, found = context.version(), context.analysis()
     kept: dict[str, Any] = {"bind": "query-params", "persist_state": "session"}
@@ -92,7 +92,7 @@ def choose_scope(bar: DeltaGenerator) -> Scope:
         run = runs[label] if label else None
     if found.faults.height:
         size = fleet_size_field(bar)
-    scope = Scope(version, cluster, run, size)
+    scope = FleetScope(version, cluster, run, size)
     if any(run.synthetic for run in scope.analysis().runs):
         st.caption(":violet-badge[synthetic] These figures are of synthetic data.")
     elif any(notice.code == "synthetic_left_out" for notice in scope.analysis().notices):

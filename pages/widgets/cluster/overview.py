@@ -18,7 +18,7 @@ from trainledger.views import notices
 from trainledger.views.cluster import overview_answers as answers
 from trainledger.views.cluster import overview_panels as panels
 from trainledger.views.cluster import overview_weeks, overview_words
-from trainledger.views.cluster.overview_links import Links
+from trainledger.views.cluster.overview_links import OverviewLinks
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache.keeper import Snapshot
 
@@ -64,7 +64,7 @@ def prepare(workspace: Workspace, books: Snapshot) -> None:
     version, found = facts.prepare(workspace, books)
     filter_values(version, found, None, books.analysis)
     if found.span is not None:
-        board = Board(Overview(found), Links(found, {}), version)
+        board = Board(Overview(found), OverviewLinks(found, {}), version)
         if board.has_jobs():
             board.prepare()
 
@@ -74,7 +74,7 @@ class Board:
     """The panels of one selection."""
 
     overview: Overview
-    links: Links
+    links: OverviewLinks
     version: tuple[str, str]
 
     def _kept(self, name: object, compute: Callable[[], T]) -> T:
@@ -92,7 +92,7 @@ class Board:
     def _part(self, compute: Callable[[], T]) -> T:
         return self._kept(compute.__name__, compute)
 
-    def _panel(self, draw: Callable[[Overview, Links], str]) -> str:
+    def _panel(self, draw: Callable[[Overview, OverviewLinks], str]) -> str:
         return self._kept(draw.__name__, lambda: draw(self.overview, self.links))
 
     def _groupings(self) -> list[str]:
@@ -105,7 +105,7 @@ class Board:
     def _omissions(self) -> str:
         return " ".join(overview_words.omissions(self.overview))
 
-    def _html(self, draw: Callable[[Overview, Links], str]) -> None:
+    def _html(self, draw: Callable[[Overview, OverviewLinks], str]) -> None:
         st.html(self._panel(draw))
 
     def headline(self) -> str:

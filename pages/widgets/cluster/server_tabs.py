@@ -6,7 +6,7 @@ import polars as pl
 import streamlit as st
 
 from pages.widgets.cluster import repairs
-from pages.widgets.cluster.fleet import ROWS_SENT, Scope
+from pages.widgets.cluster.fleet import ROWS_SENT, FleetScope
 from pages.widgets.common.downloads import download
 from pages.widgets.common.evidence import show_lines
 from pages.widgets.common.tables import table
@@ -75,7 +75,7 @@ def worst(karma: Karma) -> None:
         st.dataframe(karma.servers.select(_COLUMNS).head(ROWS_SENT), column_config=numbers)
 
 
-def quarantine_alone(scope: Scope) -> None:
+def quarantine_alone(scope: FleetScope) -> None:
     """Shows the servers to drain where there is too little history to score any."""
     held = quarantined(scope.analysis())
     if held:
@@ -133,7 +133,7 @@ def history(karma: Karma) -> None:
         st.caption(f"The latest {faults.height} faults. The SQL page has them all.")
 
 
-def by_group(scope: Scope, karma: Karma) -> None:
+def by_group(scope: FleetScope, karma: Karma) -> None:
     """Shows fault rates by rack, batch and firmware."""
     if not (names := groupings(karma.fleet)):
         st.write("Rates by rack, batch and firmware need an inventory. Import a table like this:")

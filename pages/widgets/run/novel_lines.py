@@ -22,7 +22,7 @@ def _novelty(version: str, incident_id: str, _run: Run, _incident: Incident) -> 
 
 
 @st.cache_resource(max_entries=16, show_spinner="Searching the stored logs")
-def _preview(version: str, run_id: str, literal: str, _run: Run) -> own_signatures.Preview:
+def _preview(version: str, run_id: str, literal: str, _run: Run) -> own_signatures.SignaturePreview:
     return own_signatures.preview(context.workspace(), context.analysis(), _run, literal)
 
 

@@ -14,7 +14,7 @@ from trainledger.reviews.drafting import PinPeriod
 from trainledger.units import duration, when
 
 if TYPE_CHECKING:
-    from pages.widgets.cluster.fleet import Scope
+    from pages.widgets.cluster.fleet import FleetScope
     from trainledger.models.exposure import FailureRecord
     from trainledger.models.failures import FailureFit
     from trainledger.models.karma import Karma
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SERVERS_LISTED = 15
 
 
-def _scope(scope: "Scope") -> dict[str, object]:
+def _scope(scope: "FleetScope") -> dict[str, object]:
     return {
         "cluster": scope.cluster,
         "runs": scope.run or "all",
@@ -51,7 +51,7 @@ def _record_period(record: "FailureRecord") -> PinPeriod:
     return _period(EXPOSURES[record.exposure].lower(), start, end, record.dated)
 
 
-def failures(scope: "Scope", fit: "FailureFit", only: Collection[str] | None) -> None:
+def failures(scope: "FleetScope", fit: "FailureFit", only: Collection[str] | None) -> None:
     from trainledger.views.cluster import failures as views
     from trainledger.views.common.estimates import ranged
 
@@ -77,7 +77,7 @@ def failures(scope: "Scope", fit: "FailureFit", only: Collection[str] | None) ->
     )
 
 
-def servers(scope: "Scope", karma: "Karma", caveats: Sequence[str]) -> None:
+def servers(scope: "FleetScope", karma: "Karma", caveats: Sequence[str]) -> None:
     from trainledger.views.cluster.servers import HEADER, headline, rows
 
     worst = karma.urgent.filter(pl.col("action") != "keep").head(_SERVERS_LISTED)

@@ -26,7 +26,7 @@ class Reason:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class ServerVerdict:
     """The go or no-go for one server."""
 
     node: str
@@ -44,7 +44,7 @@ class Verdict:
 class PreflightReport:
     """The verdicts on all servers."""
 
-    verdicts: tuple[Verdict, ...]
+    verdicts: tuple[ServerVerdict, ...]
     """No-go first, then by name."""
     warnings: tuple[str, ...]
 
@@ -98,7 +98,7 @@ def judge(
         elif lacking := sorted(t for t, n in usual.items() if 2 * n > len(tests) and t not in own):
             notes[node].append(Reason(f"no {' or '.join(lacking)} result, unlike most servers"))
     verdicts = (
-        Verdict(
+        ServerVerdict(
             node=node,
             tests=tuple(sorted(own)),
             reasons=_distinct(reasons[node]),

@@ -16,7 +16,7 @@ from trainledger.records import Ending, Sync
 
 
 @dataclass(eq=False)
-class Streak:
+class CommitStreak:
     """Commits of one attempt that build on each other."""
 
     attempt: int
@@ -42,7 +42,7 @@ class Streak:
 class Lineage:
     """The commits that were rolled back."""
 
-    dropped: list[Streak]
+    dropped: list[CommitStreak]
     """Those with commits that the final model does not descend from."""
     doubtful_before: float
     """At this time the count began again, from a state that the logs do not show."""
@@ -78,7 +78,7 @@ def trace_lineage(chain: Sequence[AttemptDraft]) -> Lineage:
     return Lineage([s for s in streaks if s.kept_until < s.high], float(doubtful_before))
 
 
-def _streaks(index: int, draft: AttemptDraft) -> Iterator[Streak]:
+def _streaks(index: int, draft: AttemptDraft) -> Iterator[CommitStreak]:
     """Splits an attempt's commits wherever it was healed or its outer step jumped."""
     streak, failed = None, False
     for sync in draft.syncs:
@@ -88,13 +88,13 @@ def _streaks(index: int, draft: AttemptDraft) -> Iterator[Streak]:
         gained = (sync.outer_step or 0) - (streak.high if streak else 0)
         if not streak or sync.outcome == Sync.HEALED or gained < 1 or (failed and gained > 1):
             yield from filter(None, [streak])
-            streak = Streak(index, draft)
+            streak = CommitStreak(index, draft)
         streak.syncs.append(sync)
         failed = False
     yield from filter(None, [streak])
 
 
-def _share_a_commit(ours: Streak, theirs: Streak, until: int) -> bool:
+def _share_a_commit(ours: CommitStreak, theirs: CommitStreak, until: int) -> bool:
     """Returns whether both made one commit, rather than one making it again after the other had
     died."""
     shared = max(ours.low, theirs.low)
@@ -106,11 +106,11 @@ def _share_a_commit(ours: Streak, theirs: Streak, until: int) -> bool:
 
 
 def _parents(
-    streak: Streak,
-    streaks: Sequence[Streak],
-    beside: Sequence[Streak],
+    streak: CommitStreak,
+    streaks: Sequence[CommitStreak],
+    beside: Sequence[CommitStreak],
     chain: Sequence[AttemptDraft],
-) -> list[tuple[Streak, int]] | None:
+) -> list[tuple[CommitStreak, int]] | None:
     """Returns the commits that the streak builds on; None if the logs do not show them."""
     first, step = streak.syncs[0], streak.low - 1
     earlier = [
@@ -132,8 +132,8 @@ def _parents(
 
 
 def _saved_before(
-    draft: AttemptDraft, earlier: Sequence[Streak], chain: Sequence[AttemptDraft]
-) -> list[tuple[Streak, int]] | None:
+    draft: AttemptDraft, earlier: Sequence[CommitStreak], chain: Sequence[AttemptDraft]
+) -> list[tuple[CommitStreak, int]] | None:
     """Returns the commit in the newest checkpoint, for a trainer that loads one and counts
     afresh."""
     saves = [

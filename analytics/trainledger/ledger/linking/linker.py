@@ -65,7 +65,7 @@ class _Run:
     """For each of `_IDENTIFYING_FACTS`, the last launch that has it."""
 
 
-class _Candidate(NamedTuple):
+class _CandidateRun(NamedTuple):
     run: _Run
     earlier: int
     match: Match
@@ -107,7 +107,7 @@ class _Linker:
             only_offers = rule.strength is Strength.LIKELY
             if not keys or (offer and only_offers):
                 continue
-            free: list[_Candidate] = []
+            free: list[_CandidateRun] = []
             for found in self._candidates(rule, launch, keys):
                 self.matched[-1].append(found.earlier)
                 obstacles = self._obstacles(rule, launch, found)
@@ -133,7 +133,7 @@ class _Linker:
 
     def _candidates(
         self, rule: LinkRule, launch: Summary, keys: Sequence[Hashable]
-    ) -> list[_Candidate]:
+    ) -> list[_CandidateRun]:
         """Returns each run's latest launch that the rule matches.
 
         The launch that saved the resumed step comes first, and then the latest.
@@ -147,7 +147,7 @@ class _Linker:
             if self._may_share_a_run(launch, launches[run.chain[-1]]):
                 for earlier in sorted(members, reverse=True):
                     if match := rule.match(launch, launches[earlier]):
-                        found.append(_Candidate(run, earlier, match))
+                        found.append(_CandidateRun(run, earlier, match))
                         break
         found.sort(key=attrgetter("earlier"), reverse=True)
         if step is not None:
@@ -160,7 +160,7 @@ class _Linker:
         return is_here and (launch.lane is None) == (other.lane is None)
 
     def _obstacles(
-        self, rule: LinkRule, launch: Summary, found: _Candidate
+        self, rule: LinkRule, launch: Summary, found: _CandidateRun
     ) -> Iterator[Difference]:
         """Yields what keeps the launch out of a candidate's run."""
         if overlap := cannot_chain(launch, found.run.latest.get(launch.lane)):

@@ -22,7 +22,7 @@ _DAYS = 14
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class WeeklyChange:
     """One figure in two weeks."""
 
     figure: str
@@ -38,17 +38,17 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class WeeklyComparison:
     """A whole week against the one before. A figure that either lacks is left out."""
 
     week: int
     before: float
     start: float
     end: float
-    changes: tuple[Change, ...]
+    changes: tuple[WeeklyChange, ...]
 
 
-def compare_weeks(facts: Facts, selection: Selection, week: int) -> Comparison:
+def compare_weeks(facts: Facts, selection: Selection, week: int) -> WeeklyComparison:
     """Compares a week, numbered as in `Facts.week_edges`, with the one before."""
     before, start, end = map(float, facts.week_edges[week - 1 : week + 2])
     both = selection.within(before, end)
@@ -74,9 +74,11 @@ def compare_weeks(facts: Facts, selection: Selection, week: int) -> Comparison:
         _of_median("restart_s", endings.select("day", value="restart_s")),
         _of_median("queue_wait_s", started.select("day", value="wait_s")),
     ]
-    total = Change(figure="hours", before=hours[:7].sum(), after=hours[7:].sum(), p_value=None)
+    total = WeeklyChange(
+        figure="hours", before=hours[:7].sum(), after=hours[7:].sum(), p_value=None
+    )
     changes = (*([total] if hours.any() else []), *_corrected(list(filter(None, tested))))
-    return Comparison(week=week, before=before, start=start, end=end, changes=changes)
+    return WeeklyComparison(week=week, before=before, start=start, end=end, changes=changes)
 
 
 @cache
@@ -98,14 +100,16 @@ def permutation_p(above: Floats, below: Floats) -> float:
     return float(np.mean(excess >= excess[-1] - 1e-9 * np.abs(above).sum()))
 
 
-def _of_ratio(figure: str, above: Floats, below: Floats) -> Change | None:
+def _of_ratio(figure: str, above: Floats, below: Floats) -> WeeklyChange | None:
     if not (below[:7].any() and below[7:].any()):
         return None
     before, after = (above[week].sum() / below[week].sum() for week in (slice(7), slice(7, None)))
-    return Change(figure=figure, before=before, after=after, p_value=permutation_p(above, below))
+    return WeeklyChange(
+        figure=figure, before=before, after=after, p_value=permutation_p(above, below)
+    )
 
 
-def _of_median(figure: str, values: pl.DataFrame) -> Change | None:
+def _of_median(figure: str, values: pl.DataFrame) -> WeeklyChange | None:
     """Compares medians, and tests mean ranks. If the two disagree, there is no evidence."""
     values = values.drop_nulls()
     day, value = values["day"].to_numpy(), values["value"].to_numpy()
@@ -117,7 +121,7 @@ def _of_median(figure: str, values: pl.DataFrame) -> Change | None:
     return replace(by_rank, before=before, after=after, p_value=by_rank.p_value if agree else 1.0)
 
 
-def _corrected(changes: list[Change]) -> list[Change]:
+def _corrected(changes: list[WeeklyChange]) -> list[WeeklyChange]:
     raw = np.array([change.p_value for change in changes], dtype=float)
     order = np.argsort(raw)
     raw[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)

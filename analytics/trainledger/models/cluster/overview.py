@@ -12,7 +12,7 @@ from trainledger.arrays import as_text
 from trainledger.books import DEFAULT_PRICE
 from trainledger.models.cluster import sums
 from trainledger.models.cluster.capacity import Capacity, Missing, capacity
-from trainledger.models.cluster.changes import Comparison, compare_weeks
+from trainledger.models.cluster.changes import WeeklyComparison, compare_weeks
 from trainledger.models.cluster.facts import UNLOGGED, Facts
 from trainledger.models.cluster.selection import Selection, check_grouping, with_hours
 from trainledger.models.exports import Period, covered_s, least_covered, merged
@@ -261,7 +261,7 @@ class Overview:
         return capacity(self.facts, self.held, self.window, self.selection.only.get("cluster"))
 
     @cached_property
-    def comparison(self) -> Comparison | None:
+    def comparison(self) -> WeeklyComparison | None:
         """The window's last whole week against the week before; None unless that is whole too."""
         whole = self.weeks.filter(~pl.col("partial"))["week"]
         if whole.is_empty() or whole[-1] == 0 or not self._exported[1][whole[-1] - 1]:

@@ -20,7 +20,7 @@ _CHANCE_EDGES = np.array([0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Week:
+class BacktestWeek:
     """The backtest's counts for one week."""
 
     tally: dict[str, float]
@@ -29,7 +29,7 @@ class Week:
     strikes: pl.DataFrame
 
 
-def backtest_week(fleet: Fleet, forecast: Forecast) -> Week:
+def backtest_week(fleet: Fleet, forecast: Forecast) -> BacktestWeek:
     """Counts the next week's faults that fell on the worst tenth of each ranking."""
     past = forecast.snapshot
     first, last = np.searchsorted(fleet.times, [past.time, past.time + WEEK])
@@ -63,7 +63,7 @@ def backtest_week(fleet: Fleet, forecast: Forecast) -> Week:
         [chances[low:high].sum() for low, high in pairwise(edges)],
         np.bincount(bands, minlength=len(edges) - 1),
     )
-    return Week(
+    return BacktestWeek(
         tally=tally,
         calibration=np.array(sums, dtype=float),
         strikes=pl.DataFrame(strikes).with_columns(week=pl.lit(past.time)),
@@ -144,7 +144,7 @@ def _lifts(weeks: pl.DataFrame, suffix: str, among: str) -> dict[str, Estimate]:
     return lifts
 
 
-def summarise(weeks: list[Week]) -> Backtest | None:
+def summarise(weeks: list[BacktestWeek]) -> Backtest | None:
     """Combines the weeks; None with under four that had a fault, or under 20 faults in all."""
     faults = np.array([week.tally["faults"] for week in weeks])
     if np.count_nonzero(faults) < MIN_WEEKS or faults.sum() < MIN_FAULTS:

@@ -8,7 +8,7 @@ from trainledger.readers.kubernetes.findings import KubernetesRecords, Object
 _CAUSES = {"down": "Server stopped responding", "drained": "Cordoned"}
 
 
-class Change(NamedTuple):
+class NodeChange(NamedTuple):
     """A node was seen to be in a state, `down` or `drained`, or out of it, since `time`."""
 
     time: float
@@ -18,7 +18,7 @@ class Change(NamedTuple):
     entered: bool
 
 
-def add_outages(changes: Iterable[Change], findings: KubernetesRecords) -> None:
+def add_outages(changes: Iterable[NodeChange], findings: KubernetesRecords) -> None:
     """Adds an outage from each entry into a state until the next exit. A cordon is no fault."""
     ongoing: dict[tuple[str | None, str], Object] = {}
     for change in sorted(changes, key=lambda change: (change.time, change.line)):

@@ -17,7 +17,7 @@ from trainledger.readers.kubernetes.findings import (
     time_at,
 )
 from trainledger.readers.kubernetes.labels import type_in_labels
-from trainledger.readers.kubernetes.outages import Change
+from trainledger.readers.kubernetes.outages import NodeChange
 from trainledger.units import MINUTE
 
 _ASSIGNED = re.compile(r"Successfully assigned \S+ to (\S+)")
@@ -144,7 +144,7 @@ def _add_inventory(line: int, item: Object, findings: KubernetesRecords) -> Iter
         )
 
 
-def node_changes(line: int, item: Object) -> Iterator[Change]:
+def node_changes(line: int, item: Object) -> Iterator[NodeChange]:
     """Yields since when a node has been ready or not, and cordoned or not.
 
     A cordon is not always timed, and its end never is. The snapshot's own time stands in.
@@ -153,7 +153,7 @@ def node_changes(line: int, item: Object) -> Iterator[Change]:
     ready = _ready(item)
     since = time_at(ready, "lastTransitionTime")
     if since and not (joined and since - joined < _JOINING_S):
-        yield Change(since, line, node, "down", ready.get("status") != "True")
+        yield NodeChange(since, line, node, "down", ready.get("status") != "True")
     cordons = (
         time_at(taint, "timeAdded")
         for taint in objects(dig(item, "spec", "taints"))
@@ -162,16 +162,16 @@ def node_changes(line: int, item: Object) -> Iterator[Change]:
     is_cordoned = dig(item, "spec", "unschedulable") is True
     # The taint follows the field a moment later, so it may be left from a cordon that has ended.
     if seen := (is_cordoned and next(cordons, None)) or _seen_at(item):
-        yield Change(seen, line, node, "drained", is_cordoned)
+        yield NodeChange(seen, line, node, "drained", is_cordoned)
 
 
-def event_changes(line: int, item: Object) -> Iterator[Change]:
+def event_changes(line: int, item: Object) -> Iterator[NodeChange]:
     """Yields the changes of a node's state that an event reports."""
     about = item.get("involvedObject") or item.get("regarding")
     change = _CHANGES.get(text_at(item, "reason") or "")
     if change and text_at(about, "kind") == "Node":
         yield from (
-            Change(time, line, text_at(about, "name"), *change) for time in event_times(item)
+            NodeChange(time, line, text_at(about, "name"), *change) for time in event_times(item)
         )
 
 

@@ -13,7 +13,7 @@ from trainledger.readers.kubernetes.findings import (
     text_at,
     time_at,
 )
-from trainledger.readers.kubernetes.outages import Change
+from trainledger.readers.kubernetes.outages import NodeChange
 from trainledger.readers.kubernetes.pods import Pod
 
 _Key = tuple[str, str, str | None]
@@ -25,7 +25,7 @@ class Snapshots:
     def __init__(self, findings: KubernetesRecords) -> None:
         self.workloads: dict[_Key, tuple[int, Object]] = {}
         self.events: dict[tuple[_Key, float], tuple[int, Object]] = {}
-        self.changes: list[Change] = []
+        self.changes: list[NodeChange] = []
         self.nodes = servers.Nodes(findings)
         self._findings = findings
         self._pods: dict[_Key, Pod] = {}
@@ -58,7 +58,9 @@ class Snapshots:
         elif key[0] == "Node":
             node = text_at(item, "metadata", "name")
             self.nodes.remove(node, last_seen)
-            self.changes += [Change(last_seen, line, node, s, False) for s in ("down", "drained")]
+            self.changes += [
+                NodeChange(last_seen, line, node, s, False) for s in ("down", "drained")
+            ]
 
     def pods(self) -> list[Pod]:
         """Returns the pods. One that vanished ends as its workload did, if nothing followed it."""

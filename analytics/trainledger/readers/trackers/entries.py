@@ -51,7 +51,7 @@ class About(msgspec.Struct, omit_defaults=True):
     """Those that tell experiments apart, such as the learning rate."""
 
 
-class Entry(msgspec.Struct, omit_defaults=True):
+class TrackerEntry(msgspec.Struct, omit_defaults=True):
     """One line. The first names the tracker and the run. A time alone is a sign of life."""
 
     tracker: str = ""
@@ -69,7 +69,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
 _encode = msgspec.json.Encoder().encode
 
 
-def line(entry: Entry) -> bytes:
+def line(entry: TrackerEntry) -> bytes:
     return _encode(entry) + b"\n"
 
 

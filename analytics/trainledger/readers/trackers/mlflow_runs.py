@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from trainledger.readers.trackers import entries, metrics
-from trainledger.readers.trackers.entries import About, Entry, Status
+from trainledger.readers.trackers.entries import About, Status, TrackerEntry
 
 RUNNING = "RUNNING"
 
@@ -91,10 +91,10 @@ def extract(run: MlflowRun, points: Mapping[str, Sequence[Point]]) -> bytes:
 
 
 def header(run: MlflowRun) -> bytes:
-    first = entries.line(Entry(tracker="mlflow", run=entries.text(run.id)))
+    first = entries.line(TrackerEntry(tracker="mlflow", run=entries.text(run.id)))
     if not run.start_ms:
         return first
-    return first + entries.line(Entry(time=run.start_ms / 1000, status=Status.STARTED))
+    return first + entries.line(TrackerEntry(time=run.start_ms / 1000, status=Status.STARTED))
 
 
 def about(run: MlflowRun) -> bytes:
@@ -106,7 +106,7 @@ def about(run: MlflowRun) -> bytes:
     described.parent = entries.text(run.tags.get("mlflow.parentRunId"))
     described.configuration = entries.fingerprint(run.parameters.items())
     described.parameters = entries.telling(run.parameters)
-    return entries.line(Entry(about=described))
+    return entries.line(TrackerEntry(about=described))
 
 
 def place(run: MlflowRun) -> bytes:
@@ -115,7 +115,7 @@ def place(run: MlflowRun) -> bytes:
     Each launch overwrites a tag, so this line goes after the values and speaks of the latest.
     """
     found = _place_in(run.tags)
-    return entries.line(Entry(about=found)) if found != About() else b""
+    return entries.line(TrackerEntry(about=found)) if found != About() else b""
 
 
 def _place_in(stated: Mapping[str, str]) -> About:
@@ -133,7 +133,7 @@ def rows(points: Mapping[str, Sequence[Point]]) -> bytes:
         for time_ms, step, value in own:
             together[time_ms, step][name] = entries.number(value)
     return b"".join(
-        entries.line(Entry(time=time_ms / 1000, step=step, metrics=values))
+        entries.line(TrackerEntry(time=time_ms / 1000, step=step, metrics=values))
         for (time_ms, step), values in sorted(together.items())
     )
 
@@ -143,4 +143,4 @@ def ending(run: MlflowRun) -> bytes:
     if not run.end_ms and run.status not in _ENDINGS:
         return b""
     status = _ENDINGS.get(run.status, Status.REOPENED)
-    return entries.line(Entry(time=(run.end_ms or run.newest_ms) / 1000, status=status))
+    return entries.line(TrackerEntry(time=(run.end_ms or run.newest_ms) / 1000, status=status))

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from trainledger.readers.trackers.entries import About, Entry, Status
+from trainledger.readers.trackers.entries import About, Status, TrackerEntry
 
 _DATES_S = (1e8, 7.3e9)
-_decode = msgspec.json.Decoder(Entry).decode
+_decode = msgspec.json.Decoder(TrackerEntry).decode
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Extracted:
         """Returns the `line`, `time` and `step` of every line with a time but no status."""
         return _frame(self._times)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: TrackerEntry) -> None:
         if entry.tracker:
             self.tracker, self.run = self.tracker or entry.tracker, self.run or entry.run
         elif entry.about:

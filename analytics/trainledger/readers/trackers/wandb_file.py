@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 from trainledger import extras, limits
 from trainledger.errors import InputError
 from trainledger.readers.trackers import entries, metrics
-from trainledger.readers.trackers.entries import About, Entry, Status
+from trainledger.readers.trackers.entries import About, Status, TrackerEntry
 from trainledger.records import TRACKER_RUN
 
 MAGIC = b":W&B\xe1\xbe"
@@ -162,7 +162,7 @@ class _Extract:
         elif not self.lines or self._has_ended:  # After the exit it only uploads.
             return
         elif record is None:
-            self._write(Entry(damaged_at=self.log.offset))
+            self._write(TrackerEntry(damaged_at=self.log.offset))
         elif kind == "history":
             self._add_row(record.history)
         elif kind in ("stats", "output", "output_raw"):
@@ -171,7 +171,7 @@ class _Extract:
         elif kind == "config":
             self._add_parameters(_flattened(record.config.update))
         elif kind == "run":
-            self._write(Entry(about=About(name=entries.text(record.run.display_name))))
+            self._write(TrackerEntry(about=About(name=entries.text(record.run.display_name))))
         elif kind == "environment":
             found = record.environment
             self._add_environment(found.slurm, [found.program, *found.args], found.username)
@@ -180,7 +180,7 @@ class _Extract:
         elif kind == "exit":
             self._end(record.exit)
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: TrackerEntry) -> None:
         self.lines += entries.line(entry)
         self._written = max(self._written, entry.time or 0.0)
         self._latest = max(self._latest, self._written)
@@ -195,7 +195,7 @@ class _Extract:
             host=entries.text(run.host),
             configuration=entries.fingerprint(configuration.items()),
         )
-        self._write(Entry(about=about))
+        self._write(TrackerEntry(about=about))
         self._add_parameters(configuration)
         self._add_metadata()
 
@@ -208,15 +208,15 @@ class _Extract:
                 self._open(
                     named[1], round(start.replace(tzinfo=start.tzinfo or UTC).timestamp(), 3)
                 )
-                self._write(Entry(about=About(host=entries.text(stated.get("host")))))
+                self._write(TrackerEntry(about=About(host=entries.text(stated.get("host")))))
                 self._add_metadata()
 
     def _open(self, run_id: str, start: float) -> None:
         # The files of a run's launches have one name. Out of their folders, their starts differ.
         apart = None if re.search(TRACKER_RUN, self._location) else start
         self._start = start
-        self._write(Entry(tracker="wandb", run=entries.text(run_id), time=apart))
-        self._write(Entry(time=start, status=Status.STARTED))
+        self._write(TrackerEntry(tracker="wandb", run=entries.text(run_id), time=apart))
+        self._write(TrackerEntry(time=start, status=Status.STARTED))
 
     def _add_metadata(self) -> None:
         """Adds the environment from where older clients put it."""
@@ -229,7 +229,7 @@ class _Extract:
         found = entries.telling(configuration).items()
         if new := {name: value for name, value in found if name not in self._parameters}:
             self._parameters |= new
-            self._write(Entry(about=About(parameters=new)))
+            self._write(TrackerEntry(about=About(parameters=new)))
 
     def _add_environment(self, slurm: Mapping[str, str], command: list[Any], user: Any) -> None:
         if self._has_environment or not command[0]:
@@ -242,7 +242,7 @@ class _Extract:
             command=entries.fingerprint([("command", arguments)]),
         )
         self._has_environment = True
-        self._write(Entry(about=about))
+        self._write(TrackerEntry(about=about))
 
     def _add_row(self, row: Any) -> None:
         values = {item.key or ".".join(item.nested_key): item.value_json for item in row.item}
@@ -256,7 +256,7 @@ class _Extract:
         }
         counted = int(step) if step is not None and 0 <= step < 2**53 else None
         if kept:
-            self._write(Entry(time=round(time, 3), step=counted, metrics=kept))
+            self._write(TrackerEntry(time=round(time, 3), step=counted, metrics=kept))
         else:
             self._add_sign(time)
 
@@ -264,7 +264,7 @@ class _Extract:
         if time < _DATES_S[1]:
             self._latest = max(self._latest, time)
             if time >= self._written + _SIGNS_APART_S:
-                self._write(Entry(time=time))
+                self._write(TrackerEntry(time=time))
 
     def _end(self, ending: Any) -> None:
         """Adds the exit, which has no time of its own. A resumed run's `runtime` includes its
@@ -275,7 +275,7 @@ class _Extract:
         if ending.exit_code and self._is_preempted:
             status = Status.PREEMPTED
         time = time if self._latest < time < limit else self._latest
-        self._write(Entry(time=round(time, 3), status=status or Status.FAILED))
+        self._write(TrackerEntry(time=round(time, 3), status=status or Status.FAILED))
         self._has_ended = True
 
 

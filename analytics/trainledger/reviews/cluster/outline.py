@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from trainledger.models.cluster import NO_KEY
-from trainledger.models.cluster.changes import Change
+from trainledger.models.cluster.changes import WeeklyChange
 from trainledger.reviews import blocks, sections
 from trainledger.reviews.blocks import Block
 from trainledger.units import UNKNOWN, counted, duration, hours, money, parse_time, percent
@@ -122,7 +122,7 @@ def _day(time: str, review: Document) -> str:
 def _changes(review: Document) -> Iterator[Block]:
     if (compared := review["changes"]) and compared["figures"]:
         fields = ("figure", "before", "after", "p_value")
-        changes = (Change(**{key: row[key] for key in fields}) for row in compared["figures"])
+        changes = (WeeklyChange(**{key: row[key] for key in fields}) for row in compared["figures"])
         week = _day(compared["week"], review)
         yield blocks.note(f"The week of {week}, and the week before. {words.BY_DAYS}")
         yield _table([words.change_row(change) for change in changes])

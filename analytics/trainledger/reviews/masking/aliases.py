@@ -48,7 +48,7 @@ def _words(names: Iterable[str]) -> re.Pattern[str]:
     return re.compile(_EDGES.format(_any_of(names)), re.I)
 
 
-class Aliases:
+class Pseudonyms:
     """Gives each name one alias throughout, so that a repeat offender is still recognisable.
 
     A folder, or a name of unknown kind, may be a user's or a server's, so either mask hides it.

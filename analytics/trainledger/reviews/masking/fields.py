@@ -7,7 +7,7 @@ from typing import Any
 
 from trainledger.credentials import without_secrets, without_typed_secrets
 from trainledger.reviews.excerpts import without_payloads
-from trainledger.reviews.masking.aliases import Aliases, Masks, whole_name_pattern
+from trainledger.reviews.masking.aliases import Masks, Pseudonyms, whole_name_pattern
 from trainledger.reviews.masking.names import SensitiveNames
 
 _KINDS = {
@@ -80,7 +80,7 @@ class _NamesMasker:
         names |= SensitiveNames.in_lines(line["text"] for line in lines)
         names = names.within(document)
         run = document.get("run", {}).get("name", "")
-        self._aliases = aliases = Aliases(names, masks, run)
+        self._aliases = aliases = Pseudonyms(names, masks, run)
         self.user, self.server, self.cluster = aliases.user, aliases.server, aliases.cluster
         self.team, self.rack = aliases.team, aliases.rack
         runs = names.labels | {run.lower()} - {""}

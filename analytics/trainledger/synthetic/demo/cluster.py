@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trainledger.synthetic.demo.islands import IslandLaunch
-from trainledger.synthetic.demo.scheduler import Job, Outage, Request, schedule
+from trainledger.synthetic.demo.scheduler import DemoJob, DemoOutage, Request, schedule
 from trainledger.synthetic.demo.story import (
+    DemoTeam,
     RunStory,
     ScriptedJob,
     Story,
-    Team,
     numbered,
     server_number,
 )
@@ -31,7 +31,7 @@ _REASONS = {
 
 def play_cluster(
     story: Story, runs: Sequence[PlayedRun], launches: Sequence[IslandLaunch]
-) -> tuple[list[Job], list[Outage], int]:
+) -> tuple[list[DemoJob], list[DemoOutage], int]:
     """Returns all jobs, the servers' outages, and the time at which they are exported."""
     random = np.random.default_rng(story.seed)
     now = round(runs[0].attempts[-1].end)
@@ -49,10 +49,10 @@ def play_cluster(
     return jobs, outages, now
 
 
-def _run_jobs(plan: RunStory, run: PlayedRun) -> Iterator[Job]:
+def _run_jobs(plan: RunStory, run: PlayedRun) -> Iterator[DemoJob]:
     submit = run.attempts[0].launch
     for attempt in run.attempts:
-        yield Job(
+        yield DemoJob(
             name=plan.name,
             user=plan.user,
             servers=tuple(map(server_number, attempt.servers)),
@@ -65,9 +65,9 @@ def _run_jobs(plan: RunStory, run: PlayedRun) -> Iterator[Job]:
         submit = attempt.end
 
 
-def _island_jobs(story: Story, launches: Sequence[IslandLaunch]) -> Iterator[Job]:
+def _island_jobs(story: Story, launches: Sequence[IslandLaunch]) -> Iterator[DemoJob]:
     for launch in launches:
-        yield Job(
+        yield DemoJob(
             name=story.islands.name,
             user=story.islands.user,
             servers=launch.servers,
@@ -79,11 +79,11 @@ def _island_jobs(story: Story, launches: Sequence[IslandLaunch]) -> Iterator[Job
         )
 
 
-def _scripted(plan: ScriptedJob) -> Iterator[Job]:
+def _scripted(plan: ScriptedJob) -> Iterator[DemoJob]:
     seconds, wait_s = round(plan.hours * HOUR), round(plan.waited_h * HOUR)
     for repeat in range(plan.repeats):
         start = round(parse_time(plan.start)) + repeat * (seconds + wait_s)
-        yield Job(
+        yield DemoJob(
             name=plan.name,
             user=plan.user,
             servers=numbered(plan.first_server, plan.servers),
@@ -94,27 +94,27 @@ def _scripted(plan: ScriptedJob) -> Iterator[Job]:
         )
 
 
-def _reservations(jobs: Sequence[Job]) -> list[Outage]:
+def _reservations(jobs: Sequence[DemoJob]) -> list[DemoOutage]:
     """Keeps each server for a scripted run, from its first job there to its last."""
     spans: dict[tuple[int, str, str], tuple[int, int]] = {}
     for job in jobs:
         for server in job.servers:
             start, _ = spans.get(key := (server, job.name, job.user), (job.start, job.end))
             spans[key] = start, job.end + 1
-    return [Outage(server=key[0], start=start, end=end) for key, (start, end) in spans.items()]
+    return [DemoOutage(server=key[0], start=start, end=end) for key, (start, end) in spans.items()]
 
 
-def _scripted_outages(story: Story) -> Iterator[Outage]:
+def _scripted_outages(story: Story) -> Iterator[DemoOutage]:
     for plan in story.outages:
         start = story.time(plan.day)
         end = start + round(plan.hours * HOUR)
         for server in numbered(plan.first_server, plan.servers):
-            yield Outage(
+            yield DemoOutage(
                 server=server, start=start, end=end, reason=plan.reason, planned=plan.planned
             )
 
 
-def _run_outages(story: Story, plan: RunStory, run: PlayedRun) -> Iterator[Outage]:
+def _run_outages(story: Story, plan: RunStory, run: PlayedRun) -> Iterator[DemoOutage]:
     """Takes each culprit out of service until it is repaired, or until the run takes it back."""
     for index, (launch, attempt) in enumerate(zip(plan.attempts, run.attempts, strict=True)):
         if launch.culprit is None:
@@ -125,14 +125,14 @@ def _run_outages(story: Story, plan: RunStory, run: PlayedRun) -> Iterator[Outag
         end = round(min([start + (_RACK_REPAIR_S if launch.takes_rack else _REPAIR_S), *reused]))
         reason = _REASONS[launch.cause]
         for server in rack if launch.takes_rack else (culprit,):
-            yield Outage(server=server, start=start, end=end, reason=reason, planned=False)
+            yield DemoOutage(server=server, start=start, end=end, reason=reason, planned=False)
 
 
 def _random_faults(
-    story: Story, scripted: Sequence[Outage], now: int, random: np.random.Generator
-) -> list[Outage]:
+    story: Story, scripted: Sequence[DemoOutage], now: int, random: np.random.Generator
+) -> list[DemoOutage]:
     """Draws faults that overlap nothing scripted, so that the runs' stories stay as written."""
-    faults: list[Outage] = []
+    faults: list[DemoOutage] = []
     for plan in story.faults:
         wanted = len(faults) + plan.count
         while len(faults) < wanted:
@@ -144,12 +144,16 @@ def _random_faults(
                 for other in (*scripted, *faults)
             ):
                 faults.append(
-                    Outage(server=server, start=start, end=end, reason=plan.reason, planned=False)
+                    DemoOutage(
+                        server=server, start=start, end=end, reason=plan.reason, planned=False
+                    )
                 )
     return faults
 
 
-def _requests(team: Team, start: int, end: int, random: np.random.Generator) -> Iterator[Request]:
+def _requests(
+    team: DemoTeam, start: int, end: int, random: np.random.Generator
+) -> Iterator[Request]:
     """Draws a team's jobs. Fewer come at night and at weekends, and its first user sends most."""
 
     def halving(count: int) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, groupby
 from pathlib import Path
 
-from trainledger.synthetic.demo.scheduler import Job, Outage
+from trainledger.synthetic.demo.scheduler import DemoJob, DemoOutage
 from trainledger.synthetic.demo.story import Story, server_name
 from trainledger.synthetic.files import write_lines
 from trainledger.synthetic.slurm import slurm_time
@@ -14,7 +14,7 @@ _EXIT_CODES = {"FAILED": "1:0", "NODE_FAIL": "1:0", "OUT_OF_MEMORY": "0:125"}
 
 
 def write_exports(
-    story: Story, jobs: Sequence[Job], outages: Sequence[Outage], now: int, folder: Path
+    story: Story, jobs: Sequence[DemoJob], outages: Sequence[DemoOutage], now: int, folder: Path
 ) -> list[Path]:
     """Writes the exports as they stand at `now`; returns their paths."""
     return [
@@ -24,7 +24,7 @@ def write_exports(
     ]
 
 
-def _sacct(story: Story, jobs: Sequence[Job], now: int) -> Iterator[str]:
+def _sacct(story: Story, jobs: Sequence[DemoJob], now: int) -> Iterator[str]:
     yield (
         "JobID|JobName|Account|Partition|QOS|User|State|ExitCode|Submit|Start|End|ElapsedRaw|"
         "NNodes|NodeList|AllocTRES"
@@ -43,7 +43,7 @@ def _sacct(story: Story, jobs: Sequence[Job], now: int) -> Iterator[str]:
         )
 
 
-def _events(outages: Sequence[Outage], now: int) -> Iterator[str]:
+def _events(outages: Sequence[DemoOutage], now: int) -> Iterator[str]:
     yield "NodeName|TimeStart|TimeEnd|State|Reason"
     for outage in sorted(outages, key=lambda outage: (outage.start, outage.server)):
         yield (

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from trainledger.synthetic.causes import CAUSES
-from trainledger.synthetic.demo.story import Launch, RunStory, numbered, server_name
+from trainledger.synthetic.demo.story import DemoLaunch, RunStory, numbered, server_name
 from trainledger.synthetic.playing import PlayedRun, play
 from trainledger.synthetic.script import AttemptScript, RunScript, Slow, Spike
 from trainledger.units import HOUR, parse_time
@@ -49,7 +49,7 @@ def play_run(story: RunStory) -> PlayedRun:
 
 def _attempt(
     story: RunStory,
-    launch: Launch,
+    launch: DemoLaunch,
     resume: int,
     servers: tuple[str, ...],
     random: np.random.Generator,

@@ -24,7 +24,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class DemoJob:
     name: str
     user: str
     servers: tuple[int, ...]
@@ -37,7 +37,7 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outage:
+class DemoOutage:
     """A time in which a server takes no job. One without a `reason` is a reservation."""
 
     server: int
@@ -49,8 +49,8 @@ class Outage:
 
 
 def schedule(
-    requests: Sequence[Request], servers: range, outages: Sequence[Outage], until: int
-) -> Iterator[Job]:
+    requests: Sequence[Request], servers: range, outages: Sequence[DemoOutage], until: int
+) -> Iterator[DemoJob]:
     """Yields the jobs that start before `until`. A job that a fault kills is submitted again."""
     outages = [outage for outage in outages if outage.server in servers]
     where = np.array([outage.server - servers.start for outage in outages], dtype=int)
@@ -92,7 +92,7 @@ def schedule(
                 heapq.heappush(times, end + 600 + _DISPATCH_S)
             busy_until[taken], free_until[taken], idle = end + 1, 0, idle - request.size
             heapq.heappush(times, end + _DISPATCH_S)
-            yield Job(
+            yield DemoJob(
                 name=request.name,
                 user=request.user,
                 servers=tuple((taken + servers.start).tolist()),

@@ -8,7 +8,7 @@ from trainledger.units import DAY, HOUR, parse_time
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class DemoLaunch:
     trains_h: float
     cause: str
     culprit: str | None = None
@@ -39,7 +39,7 @@ class Submission:
 class RunStory(Submission):
     """A run with Megatron-LM's output. A launch's phases vary around the medians given here."""
 
-    attempts: tuple[Launch, ...]
+    attempts: tuple[DemoLaunch, ...]
     first_job_id: int
     seed: int
     folder: str = ""
@@ -99,7 +99,7 @@ class ScriptedJob(Submission):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Partition:
+class DemoPartition:
     name: str
     first_server: int
     servers: int
@@ -111,7 +111,7 @@ class Partition:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Team:
+class DemoTeam:
     """A Slurm account, and the jobs without logs that its users submit at random."""
 
     account: str
@@ -156,8 +156,8 @@ class Story:
     seed: int
     start: str
     rack_servers: int
-    partitions: tuple[Partition, ...]
-    teams: tuple[Team, ...]
+    partitions: tuple[DemoPartition, ...]
+    teams: tuple[DemoTeam, ...]
     faults: tuple[Faults, ...]
     outages: tuple[ScriptedOutage, ...]
     jobs: tuple[ScriptedJob, ...]
@@ -168,10 +168,10 @@ class Story:
     def time(self, day: float) -> int:
         return round(parse_time(self.start) + day * DAY)
 
-    def team_of(self, user: str) -> Team:
+    def team_of(self, user: str) -> DemoTeam:
         return next(team for team in self.teams if user in team.users)
 
-    def partition_of(self, server: int) -> Partition:
+    def partition_of(self, server: int) -> DemoPartition:
         return next(partition for partition in self.partitions if server in partition.numbers)
 
 

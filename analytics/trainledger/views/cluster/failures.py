@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from trainledger.models import rates
 from trainledger.models.ageing import Ageing
-from trainledger.models.changes import Change, Period
+from trainledger.models.changes import Period, RateChange
 from trainledger.models.distributions import DISTRIBUTIONS, TITLES
 from trainledger.models.failures import FailureFit
 from trainledger.models.intervals import ALPHA
@@ -126,7 +126,7 @@ def restart_sentences(restarts: RestartFit) -> list[str]:
     return sentences
 
 
-def change_sentence(change: Change, dated: bool) -> str:
+def change_sentence(change: RateChange, dated: bool) -> str:
     """Says when the failure rate changed, and by how much."""
     before, after = change.before.rate.value, change.after.rate.value
     return (
@@ -238,7 +238,7 @@ def projection_figure(projections: Sequence[rates.Projection]) -> go.Figure:
 
 
 def over_time_figure(
-    fit: FailureFit, periods: Sequence[Period], changes: Sequence[Change]
+    fit: FailureFit, periods: Sequence[Period], changes: Sequence[RateChange]
 ) -> go.Figure:
     """Draws the failure rate of each period, and the steady rate between change points."""
     dated, figure = fit.record.dated, theme.figure(340)

@@ -17,7 +17,7 @@ PARAMETERS = ("open", "of", "week", "whole", "blame", "cause", "named")
 
 
 @dataclass(frozen=True)
-class Links:
+class OverviewLinks:
     """Makes links that keep the page's present window and filters."""
 
     facts: Facts

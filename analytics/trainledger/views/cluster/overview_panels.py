@@ -13,12 +13,12 @@ from trainledger.books import ACCOUNTS, DEFAULT_PRICE
 from trainledger.models.cluster import NO_KEY, Overview
 from trainledger.models.cluster.attention import Attention
 from trainledger.models.cluster.behind import Figure
-from trainledger.models.cluster.changes import Comparison
+from trainledger.models.cluster.changes import WeeklyComparison
 from trainledger.models.cluster.facts import UNLOGGED
 from trainledger.models.endings import BLAMES
 from trainledger.units import UNKNOWN, counted, duration, money, percent
 from trainledger.views.cluster import overview_words as words
-from trainledger.views.cluster.overview_links import Links, link
+from trainledger.views.cluster.overview_links import OverviewLinks, link
 from trainledger.views.common import theme
 
 BLAME_COLOURS = {
@@ -74,7 +74,7 @@ def _against(value: float | None, target: float | None, text: str, better: int) 
     )
 
 
-def tiles(overview: Overview, links: Links) -> str:
+def tiles(overview: Overview, links: OverviewLinks) -> str:
     total, settings, unknown = overview.total, overview.facts.settings, words.unknowns(overview)
 
     def tile(label: str, value: str, under: str, figure: Figure, why: str, chip: str = "") -> str:
@@ -154,7 +154,7 @@ def tiles(overview: Overview, links: Links) -> str:
     return _tag("tl-tiles", "".join(found), "div")
 
 
-def _stack(parts: Iterable[_Part], whole: float, links: Links) -> str:
+def _stack(parts: Iterable[_Part], whole: float, links: OverviewLinks) -> str:
     """Returns a bar. A keyboard reaches the same figures by the labels beside it."""
     stretches = (
         links.to(
@@ -176,7 +176,7 @@ def _swatch(colour: str, hatched: bool = False) -> str:
     return f'<i class="tl-swatch{" tl-hatched" * hatched}" style="background-color:{colour}"></i>'
 
 
-def _level(title: str, name: str, parts: Sequence[_Part], links: Links) -> str:
+def _level(title: str, name: str, parts: Sequence[_Part], links: OverviewLinks) -> str:
     """Returns one bar of `flow`, with its total and its legend."""
     parts = [part for part in parts if part.amount > 1e-6]
     whole = sum(part.amount for part in parts)
@@ -198,7 +198,7 @@ def _missing_level(title: str, why: str) -> str:
     return _tag("tl-level", head + note(why), "div")
 
 
-def flow(overview: Overview, links: Links) -> str:
+def flow(overview: Overview, links: OverviewLinks) -> str:
     """Returns three bars, each of which divides the first part of the one above."""
     total, room, unknown = overview.total, overview.capacity, words.unknowns(overview)
     labels, faint = words.PART_LABELS, "#8884"
@@ -238,7 +238,7 @@ def flow(overview: Overview, links: Links) -> str:
     return "".join(levels)
 
 
-def _ranking(rows: Iterable[tuple[Figure, str, str, list[_Part]]], links: Links) -> str:
+def _ranking(rows: Iterable[tuple[Figure, str, str, list[_Part]]], links: OverviewLinks) -> str:
     """Returns a bar for each figure, name, remark and parts, on one scale."""
     listed = list(rows)
     sums = [sum(part.amount for part in parts) for *_, parts in listed]
@@ -269,11 +269,11 @@ def _lost_parts(figure: Figure, logged: float | None, assumed: float | None) -> 
     ]
 
 
-def _more(count: int, noun: str, figure: Figure, links: Links) -> str:
+def _more(count: int, noun: str, figure: Figure, links: OverviewLinks) -> str:
     return links.to(figure, f"{counted(count, f'more {noun}')}", "tl-more") if count > 0 else ""
 
 
-def groups(rows: pl.DataFrame, by: str, links: Links) -> str:
+def groups(rows: pl.DataFrame, by: str, links: OverviewLinks) -> str:
     """Returns the groups that lost most, each split by whose failures they were."""
     lost = pl.col("lost_h").fill_null(0) + pl.col("assumed_lost_h")
     ranked = rows.sort(lost, descending=True, nulls_last=True, maintain_order=True)
@@ -299,7 +299,7 @@ def groups(rows: pl.DataFrame, by: str, links: Links) -> str:
     return bars + _blame_legend(bool(rows["assumed_lost_h"].sum())) + _text("tl-more", rest)
 
 
-def causes(overview: Overview, links: Links) -> str:
+def causes(overview: Overview, links: OverviewLinks) -> str:
     """Returns the costliest causes of interruptions."""
     rows = overview.causes
     if rows.is_empty():
@@ -317,7 +317,7 @@ def causes(overview: Overview, links: Links) -> str:
     return bars + _blame_legend(bool(rows["assumed_lost_h"].sum())) + more
 
 
-def queue_waits(overview: Overview, links: Links) -> str:
+def queue_waits(overview: Overview, links: OverviewLinks) -> str:
     """Returns the median and the 90th percentile of the wait for each size of job."""
     rows = overview.queue_waits
     if rows.is_empty():
@@ -337,7 +337,7 @@ def queue_waits(overview: Overview, links: Links) -> str:
     return _tag("tl-columns", "".join(lines), "div")
 
 
-def changes(found: Comparison, links: Links) -> str:
+def changes(found: WeeklyComparison, links: OverviewLinks) -> str:
     """Returns each figure in both weeks, and whether chance explains the difference."""
     lines = []
     for change in found.changes:
@@ -359,7 +359,7 @@ def changes(found: Comparison, links: Links) -> str:
     return "".join(lines) + _text("tl-more", words.BY_DAYS)
 
 
-def needs(found: Attention, drain: Mapping[str | None, list[str]], links: Links) -> str:
+def needs(found: Attention, drain: Mapping[str | None, list[str]], links: OverviewLinks) -> str:
     """Returns what needs a person, the most pressing kind first."""
     lines = []
 

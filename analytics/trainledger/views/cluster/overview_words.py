@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from trainledger.books import ACCOUNTS, DEFAULT_PRICE
 from trainledger.models.cluster import NO_KEY, Facts, Overview
-from trainledger.models.cluster.changes import Change
+from trainledger.models.cluster.changes import WeeklyChange
 from trainledger.models.cluster.facts import UNLOGGED, is_synthetic
 from trainledger.readers.formats.slurm_events import EXPORT as EVENTS
 from trainledger.units import UNKNOWN, counted, duration, hours, money, percent
@@ -220,7 +220,7 @@ FIGURES: dict[str, tuple[str, Callable[[float], str], int]] = {
 """Each figure's label and format, and whether more is better (1) or worse (-1)."""
 
 
-def verdict(change: Change) -> str:
+def verdict(change: WeeklyChange) -> str:
     """Says whether a change is for better or worse, unless chance explains it."""
     if change.after == change.before:
         return "No change"
@@ -231,7 +231,7 @@ def verdict(change: Change) -> str:
     return "Better" if (change.after - change.before) * FIGURES[change.figure][2] > 0 else "Worse"
 
 
-def change_row(change: Change) -> dict[str, str]:
+def change_row(change: WeeklyChange) -> dict[str, str]:
     label, form, _ = FIGURES[change.figure]
     return {
         "Figure": label,

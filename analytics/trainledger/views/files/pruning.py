@@ -18,7 +18,7 @@ from trainledger.units import HOUR, UNKNOWN, byte_size, counted, duration, hours
 from trainledger.views.run.corrections import describe_correction
 from trainledger.views.run.documents import Document
 from trainledger.workspace.pruning import Plan
-from trainledger.workspace.pruning.choosing import Code, Reason, Unit
+from trainledger.workspace.pruning.choosing import Code, ReasonToKeep, Unit
 
 _REASONS: dict[Code, str] = {
     "goes_on": "{} goes on after that date.",
@@ -107,7 +107,7 @@ def document(plan: Plan, settings: ClusterSettings) -> Document:
 
 
 def _kept(plan: Plan) -> Iterator[Document]:
-    by_reason = defaultdict[Reason, list[Unit]](list)
+    by_reason = defaultdict[ReasonToKeep, list[Unit]](list)
     for unit in plan.staying:
         if unit.reason:
             by_reason[unit.reason].append(unit)

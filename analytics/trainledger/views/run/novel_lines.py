@@ -6,7 +6,7 @@ from trainledger.diagnosis.causes.novel_lines import NovelLine, Novelty
 from trainledger.text_encoding import TERMINAL_CODE
 from trainledger.units import counted
 from trainledger.views.common.encoding import printable
-from trainledger.workspace.own_signatures import Preview
+from trainledger.workspace.own_signatures import SignaturePreview
 
 _WIDEST = 150
 _MOST_ROWS = 200
@@ -30,7 +30,7 @@ def label(line: NovelLine, found: Novelty) -> str:
     return _shortened(line.evidence.text) + f" ({'; '.join(notes)})" * bool(notes)
 
 
-def preview_sentence(found: Preview) -> str:
+def preview_sentence(found: SignaturePreview) -> str:
     """Says how much a signature would match, and whether training survived any of it."""
     lines = counted(sum(match.lines for match in found.matches), "line")
     said = f"It matches {lines} in {len(found.matches):,} of {counted(found.files, 'log')}."
@@ -39,7 +39,7 @@ def preview_sentence(found: Preview) -> str:
     return said + f" {found.unsearched:,} more were not searched." * bool(found.unsearched)
 
 
-def preview_frame(found: Preview) -> pl.DataFrame:
+def preview_frame(found: SignaturePreview) -> pl.DataFrame:
     """Returns one row for each file that a signature would match."""
     rows = [
         (match.path, match.lines, match.survived, _shortened(match.first.text))

@@ -49,7 +49,7 @@ class Batch:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(ABC):
+class CollectorSource(ABC):
     """One table of the sources file. A subclass adds the fields of its kind."""
 
     kind: ClassVar[str]

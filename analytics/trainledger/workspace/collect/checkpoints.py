@@ -19,7 +19,7 @@ from trainledger.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkpoint:
+class SourceCheckpoint:
     """All that the collector knows of one source."""
 
     key: str
@@ -41,17 +41,17 @@ class Checkpoint:
     """The last import that it was written to, and its sequence there."""
 
 
-def latest(workspace: Workspace) -> dict[str, Checkpoint]:
+def latest(workspace: Workspace) -> dict[str, SourceCheckpoint]:
     """Returns each source's checkpoint, by key."""
-    found, sequences = list[Checkpoint](), {}
+    found, sequences = list[SourceCheckpoint](), {}
     for batch in workspace.imports():
         if batch.checkpoint:
             with suppress(msgspec.ValidationError):
-                found.append(msgspec.convert(batch.checkpoint, Checkpoint))
+                found.append(msgspec.convert(batch.checkpoint, SourceCheckpoint))
                 sequences[batch.id] = found[-1].sequence
     for path in workspace.layout.cursors.glob("*.json"):
         with suppress(FileNotFoundError, ValueError):  # A damaged copy yields to the manifest's.
-            copy = msgspec.json.decode(path.read_bytes(), type=Checkpoint)
+            copy = msgspec.json.decode(path.read_bytes(), type=SourceCheckpoint)
             # A manifest that is older than the copy came from a backup, and lacks some batches.
             is_ahead = sequences.get(copy.import_id, copy.committed) < copy.committed
             if copy.key == path.stem and not is_ahead:
@@ -59,7 +59,7 @@ def latest(workspace: Workspace) -> dict[str, Checkpoint]:
     return {known.key: known for known in sorted(found, key=lambda known: known.sequence)}
 
 
-def save(layout: WorkspaceFolders, checkpoint: Checkpoint) -> None:
+def save(layout: WorkspaceFolders, checkpoint: SourceCheckpoint) -> None:
     with layout.writing():
         layout.write(layout.cursors / f"{checkpoint.key}.json", msgspec.json.encode(checkpoint))
 
@@ -91,7 +91,7 @@ def key_for(workspace: Workspace, file: SourcesFile, configured: Configured) -> 
     key = next(key for key in keys if key not in taken)
     save(
         layout,
-        Checkpoint(
+        SourceCheckpoint(
             key=key,
             name=name,
             kind=kind,

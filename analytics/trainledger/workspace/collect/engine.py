@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 
 from trainledger.workspace.collect import commands, status
-from trainledger.workspace.collect.polling import Outcome, Poller
+from trainledger.workspace.collect.polling import Poller, PollOutcome
 from trainledger.workspace.collect.settings import SourcesFile
 from trainledger.workspace.workspace import Workspace
 
@@ -23,10 +23,10 @@ _LIVE_S = 15.0
 
 def collect_once(
     workspace: Workspace, file: SourcesFile, clock: Callable[[], float] = time.time
-) -> list[Outcome]:
+) -> list[PollOutcome]:
     """Polls each source once, and returns the outcomes in the file's order."""
     _forget_removed(workspace, file, clock())
-    stop, outcomes = threading.Event(), dict[str, Outcome | None]()
+    stop, outcomes = threading.Event(), dict[str, PollOutcome | None]()
 
     def poll(poller: Poller) -> None:
         outcomes[poller.name] = poller.poll(stop)
@@ -41,7 +41,7 @@ def collect_once(
     return [outcome for poller in pollers if (outcome := outcomes.get(poller.name))]
 
 
-def rounds(workspace: Workspace, file: SourcesFile) -> Generator[list[Outcome], None, None]:
+def rounds(workspace: Workspace, file: SourcesFile) -> Generator[list[PollOutcome], None, None]:
     """Polls each source at its interval until this is closed, and yields the polls that end.
 
     A round comes at least once a minute, even if it is empty because every source hangs.
@@ -49,7 +49,7 @@ def rounds(workspace: Workspace, file: SourcesFile) -> Generator[list[Outcome], 
     _forget_removed(workspace, file, time.time())
     pollers = [Poller(workspace, file, configured) for configured in file.sources]
     shortest_s = min(_LONGEST_ROUND_S, *(poller.interval_s for poller in pollers))
-    stop, ended = threading.Event(), queue.SimpleQueue[Outcome]()
+    stop, ended = threading.Event(), queue.SimpleQueue[PollOutcome]()
     began: dict[str, float] = {poller.name: time.monotonic() for poller in pollers}
 
     def keep_polling(poller: Poller) -> None:
@@ -75,8 +75,8 @@ def rounds(workspace: Workspace, file: SourcesFile) -> Generator[list[Outcome], 
 
 
 def _next_round(
-    ended: queue.SimpleQueue[Outcome], began: dict[str, float], interval_s: float
-) -> list[Outcome]:
+    ended: queue.SimpleQueue[PollOutcome], began: dict[str, float], interval_s: float
+) -> list[PollOutcome]:
     found, linger_s = [], min(LINGER_S, interval_s / 2)
     with suppress(queue.Empty):
         found.append(ended.get(timeout=interval_s))

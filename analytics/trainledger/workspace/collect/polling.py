@@ -23,7 +23,7 @@ from trainledger.workspace.collect.masking import FAILURES, Masker
 from trainledger.workspace.collect.patience import Stalled, Worker
 from trainledger.workspace.collect.settings import DEFAULT_INTERVAL_S, Configured, SourcesFile
 from trainledger.workspace.collect.status import SourceStatus
-from trainledger.workspace.collect.storing import Change, SourceStore
+from trainledger.workspace.collect.storing import FileChange, SourceStore
 from trainledger.workspace.workspace import Workspace
 
 TIMEOUTS_PER_BATCH = 5
@@ -36,7 +36,7 @@ _GAPS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class PollOutcome:
     """What one poll did."""
 
     status: SourceStatus
@@ -51,7 +51,7 @@ class _Fetched:
     """The batches of one poll. `changes` has what is not stored yet."""
 
     cursor: dict[str, Any]
-    changes: dict[str, Change] = field(default_factory=dict)
+    changes: dict[str, FileChange] = field(default_factory=dict)
     size: int = 0
     on_disk: dict[str, None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -68,7 +68,9 @@ class _Fetched:
         ]
         for key, content, replaces, name in parts:
             if replaces or key not in self.changes:
-                self.changes[key] = Change(replaces=replaces, header=batch.headers.get(name, b""))
+                self.changes[key] = FileChange(
+                    replaces=replaces, header=batch.headers.get(name, b"")
+                )
             self.changes[key].content += content
             self.changes[key].copy = batch.copies.get(name)
             self.size += len(content)
@@ -96,7 +98,7 @@ class Poller:
         self.name = configured.name
         self.interval_s = file.interval_of(configured) or DEFAULT_INTERVAL_S
 
-    def poll(self, stop: threading.Event | None = None) -> Outcome | None:
+    def poll(self, stop: threading.Event | None = None) -> PollOutcome | None:
         """Stores what is new, and returns None if `stop` cut that short. It never raises."""
         self._status, self._stop = self._attempt(), stop or threading.Event()
         try:
@@ -104,9 +106,9 @@ class Poller:
                 return self._poll(store)
         except Exception as error:  # The source is somebody else's, or the disk refuses.
             failed = replace(self._status, error=self._masker.describe(error), busy_since=None)
-            return Outcome(status=failed)
+            return PollOutcome(status=failed)
 
-    def _poll(self, store: SourceStore) -> Outcome | None:
+    def _poll(self, store: SourceStore) -> PollOutcome | None:
         self._status = self._attempt()
         status.save(self._layout, self._status)
         fetched, failure, began = _Fetched(store.checkpoint.cursor), None, self._clock()
@@ -142,7 +144,7 @@ class Poller:
             found = replace(found, last_success=now, took_s=now - began)
         with suppress(InputError):  # The disk is full, which the outcome has reported.
             status.save(self._layout, found)
-        return Outcome(
+        return PollOutcome(
             status=found,
             new_files=frozenset(store.new_files),
             modified=dict.fromkeys(store.recent_files(), found.last_new_data or now)

@@ -17,7 +17,7 @@ from trainledger.locations import config_dir
 from trainledger.records import ReadOptions
 from trainledger.units import MINUTE
 from trainledger.workspace.collect import sources
-from trainledger.workspace.collect.base import Source
+from trainledger.workspace.collect.base import CollectorSource
 from trainledger.workspace.collect.masking import Masker
 
 DEFAULT_INTERVAL_S = MINUTE
@@ -32,7 +32,7 @@ class Configured:
     """A source, with what the collector has settled about it."""
 
     name: str
-    source: Source
+    source: CollectorSource
     options: ReadOptions
     target: str
     """A hash of the fields that say what it reads, which stays the same when it is renamed."""
@@ -61,7 +61,7 @@ class SourcesFile:
 
 
 @cache
-def kinds() -> dict[str, type[Source]]:
+def kinds() -> dict[str, type[CollectorSource]]:
     """Returns every kind of source, by the name of its tables."""
     modules = (
         importlib.import_module(f"{sources.__name__}.{found.name}")
@@ -115,7 +115,7 @@ def _build(path: Path, document: dict[str, Any]) -> SourcesFile:
     return SourcesFile(path=path, sources=tuple(found), interval_s=interval_s)
 
 
-def _configure(kind: type[Source], table: Mapping[str, Any], at: str) -> Configured:
+def _configure(kind: type[CollectorSource], table: Mapping[str, Any], at: str) -> Configured:
     source = config.build(kind, table, at=at)
     for field, value in table.items():
         if isinstance(value, str) and _PASSWORD_IN_URL.search(value):
@@ -132,7 +132,7 @@ def _configure(kind: type[Source], table: Mapping[str, Any], at: str) -> Configu
         readers.check_options(options := source.read_options())
     except InputError as error:
         raise InputError(re.sub(r"^(--)?", at, str(error))) from None
-    common = {field.name for field in fields(Source)} | vars(options).keys()
+    common = {field.name for field in fields(CollectorSource)} | vars(options).keys()
     own = sorted((field, value) for field, value in table.items() if field not in common)
     target = hashlib.sha256(repr((source.kind, own)).encode()).hexdigest()[:16]
     return Configured(name=name, source=source, options=options, target=target)

@@ -20,7 +20,7 @@ from trainledger.units import DAY, when
 from trainledger.workspace.cache.readings import RecordCache
 from trainledger.workspace.collect import checkpoints
 from trainledger.workspace.collect.base import Copy
-from trainledger.workspace.collect.checkpoints import Checkpoint
+from trainledger.workspace.collect.checkpoints import SourceCheckpoint
 from trainledger.workspace.imports import intake
 from trainledger.workspace.imports.job_exports import Exports, may_list_jobs
 from trainledger.workspace.store import manifests, originals
@@ -38,7 +38,7 @@ _turn = threading.Lock()
 
 
 @dataclass
-class Change:
+class FileChange:
     """What to do to one collected file."""
 
     content: bytearray = field(default_factory=bytearray)
@@ -50,7 +50,7 @@ class Change:
 class SourceStore:
     """One source's part of a workspace. The caller holds that source's lock."""
 
-    def __init__(self, workspace: Workspace, checkpoint: Checkpoint, now: float) -> None:
+    def __init__(self, workspace: Workspace, checkpoint: SourceCheckpoint, now: float) -> None:
         self.workspace, self.checkpoint, self.now = workspace, checkpoint, now
         self.new_files: set[str] = set()
         """The ids of the files that were added or changed."""
@@ -99,7 +99,7 @@ class SourceStore:
         ):
             places.save([replace(place, options=ReadOptions(timezone=options.timezone))])
 
-    def write(self, changes: Mapping[str, Change], **progress: Any) -> None:
+    def write(self, changes: Mapping[str, FileChange], **progress: Any) -> None:
         """Changes collected files, and these fields of the checkpoint, in one step."""
         known = self._collected()
         changes = {
@@ -174,7 +174,7 @@ class SourceStore:
             if source.origin.startswith(folder)
         }
 
-    def _holds(self, stored: StoredSource | None, change: Change) -> bool:
+    def _holds(self, stored: StoredSource | None, change: FileChange) -> bool:
         if stored is None or stored.size != len(change.content):
             return False
         try:
@@ -196,7 +196,7 @@ class SourceStore:
             segments=(),
         )
 
-    def _changed(self, stored: StoredSource, change: Change) -> StoredSource:
+    def _changed(self, stored: StoredSource, change: FileChange) -> StoredSource:
         header = b"" if stored.segments or change.replaces else change.header
         if change.replaces and stored.segments:
             stored = replace(stored, segments=(), generation=stored.generation + 1)

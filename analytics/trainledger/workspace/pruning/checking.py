@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from trainledger.books import Analysis, Run
 from trainledger.diagnosis.triage.quarantine import quarantined
 from trainledger.workspace.cache.booking import Booker
-from trainledger.workspace.pruning.choosing import Reason
+from trainledger.workspace.pruning.choosing import ReasonToKeep
 
 
 @dataclass(frozen=True)
 class Harm:
     """Something that stays, and would change."""
 
-    reason: Reason
+    reason: ReasonToKeep
     likely: Collection[str]
     """The ids of the files whose loss most likely causes it."""
     time: float | None
@@ -32,7 +32,7 @@ def changed_clocks(before: Booker, after: Booker) -> Iterator[Harm]:
         ]
         export, samples = files.exports.get(key), files.summaries[key].clock_samples
         time = export.latest if export else samples and samples.extent and samples.extent[1]
-        yield Harm(Reason("clock", files.stored[key].path), claiming, time or None)
+        yield Harm(ReasonToKeep("clock", files.stored[key].path), claiming, time or None)
 
 
 def _clocks(booker: Booker) -> dict[str, object]:
@@ -55,7 +55,7 @@ def changed_runs(
             cited = [line.source_id for incident in run.incidents for line in incident.evidence]
             own = {bundles.of_file[key] for key in run.outline.logs}
             beside = [key for bundle in own for key in bundles.members[bundle]]
-            reason = Reason("evidence", run.name)
+            reason = ReasonToKeep("evidence", run.name)
             yield Harm(reason, [*cited, *beside], run.start if run.dated else None)
 
 
@@ -77,4 +77,4 @@ def changed_servers(before: Analysis, after: Analysis) -> Iterator[Harm]:
             likely = [server.evidence.source_id] if server.evidence else []
             place = before.place(server.incident_id) if server.incident_id else None
             likely += place[0].outline.logs if place else ()
-            yield Harm(Reason("server", server.node), likely, server.time)
+            yield Harm(ReasonToKeep("server", server.node), likely, server.time)

@@ -28,7 +28,7 @@ Code = Literal[
 
 
 @dataclass(frozen=True)
-class Reason:
+class ReasonToKeep:
     """Why files stay, and the run, file or server that needs them."""
 
     code: Code
@@ -43,7 +43,7 @@ class Unit:
     runs: list[Run]
     last: float
     """When the last of its content was written, at the latest."""
-    reason: Reason | None = None
+    reason: ReasonToKeep | None = None
 
 
 class Choice:
@@ -63,7 +63,7 @@ class Choice:
     def going(self) -> list[Unit]:
         return [unit for unit in self.units if unit.reason is None]
 
-    def keep(self, source_ids: Iterable[str], reason: Reason) -> bool:
+    def keep(self, source_ids: Iterable[str], reason: ReasonToKeep) -> bool:
         """Keeps the units of these files. Returns whether any would have gone."""
         units = (self._unit_of[key] for key in source_ids if key in self._unit_of)
         going = [unit for unit in units if unit.reason is None]
@@ -107,9 +107,9 @@ class Choice:
             return None
         unit = self._of_runs(files, runs) if runs else self._of_file(files[0])
         if unit and unit.reason is None and others:
-            unit.reason = Reason("other_cluster", others[0])
+            unit.reason = ReasonToKeep("other_cluster", others[0])
         elif unit and unit.reason is None and records:
-            unit.reason = Reason("records", self._path(records[0]))
+            unit.reason = ReasonToKeep("records", self._path(records[0]))
         return unit
 
     def _path(self, source_id: str) -> str:
@@ -121,7 +121,7 @@ class Choice:
             return None
         unit = Unit([key], [], span[1] if span else self._ages.stored(key))
         if unit.last >= self._cutoff:
-            unit.reason = Reason("goes_on" if span else "undated", self._path(key))
+            unit.reason = ReasonToKeep("goes_on" if span else "undated", self._path(key))
         return unit
 
     def _of_runs(self, files: list[str], runs: Sequence[Run]) -> Unit | None:
@@ -134,9 +134,9 @@ class Choice:
         last, is_dated, name = max(ends)
         unit = Unit(files, list(runs), last)
         if last >= self._cutoff:
-            unit.reason = Reason("goes_on" if is_dated else "undated", name)
+            unit.reason = ReasonToKeep("goes_on" if is_dated else "undated", name)
         elif running := next(filter(self._is_running, runs), None):
-            unit.reason = Reason("running", running.name)
+            unit.reason = ReasonToKeep("running", running.name)
         return unit
 
     def _end_of(self, run: Run) -> tuple[float, bool]:
@@ -170,7 +170,7 @@ class Choice:
             first, last = self._ages.span(key) or (np.inf, -np.inf)
             for at in np.flatnonzero((starts <= last) & (first <= ends)):
                 if is_same_cluster(runs[at].cluster, self._files.clusters[key]):
-                    unit.reason = Reason("evidence", runs[at].name)
+                    unit.reason = ReasonToKeep("evidence", runs[at].name)
                     break
 
 

@@ -15,7 +15,7 @@ from trainledger.ledger.launches.launch import Launch
 from trainledger.ledger.launches.marks import Mark
 from trainledger.ledger.launches.pieces import Piece, each_step_once
 from trainledger.ledger.launches.step_records import NO_STEPS, StepRecords, median
-from trainledger.ledger.launches.trackers.matching import Match, may_be_at_once
+from trainledger.ledger.launches.trackers.matching import TrackerMatch, may_be_at_once
 from trainledger.ledger.launches.trackers.numbering import interval_of
 from trainledger.records import Clock, Event, Setting
 
@@ -25,7 +25,7 @@ _LEFT_TO_THE_LOG = (Setting.MODEL, Setting.LAST_STEP, Setting.LENGTH)
 """A log and a tracker spell or count these differently, so a run's launches could not agree."""
 
 
-def joined(match: Match) -> Launch:
+def joined(match: TrackerMatch) -> Launch:
     """Returns the launch with the pieces of its records."""
     log, best = match.launch, match.records[0]
     steps = NO_STEPS

@@ -31,7 +31,7 @@ class Tie(IntEnum):
 
 
 @dataclass(eq=False)
-class Match:
+class TrackerMatch:
     """A launch of the logs and its trackers' records."""
 
     launch: Launch
@@ -52,14 +52,14 @@ class _Pair(NamedTuple):
     numbering: Numbering | None
 
 
-def match(records: Sequence[Launch], launches: Sequence[Launch]) -> list[Match]:
+def match(records: Sequence[Launch], launches: Sequence[Launch]) -> list[TrackerMatch]:
     """Pairs records with launches, on the strongest evidence first."""
     pairs = sorted(_pairs(records, launches), key=_strength, reverse=True)
-    of_launch: dict[Launch, Match] = {}
-    of_record: dict[Launch, Match] = {}
+    of_launch: dict[Launch, TrackerMatch] = {}
+    of_record: dict[Launch, TrackerMatch] = {}
     for record, launch, _, numbering in pairs:
         if record not in of_record and launch not in of_launch:
-            of_launch[launch] = of_record[record] = Match(launch, [record], numbering)
+            of_launch[launch] = of_record[record] = TrackerMatch(launch, [record], numbering)
     for record, launch, tie, numbering in pairs:
         if record not in of_record and (found := of_launch.get(launch)):
             first = found.records[0]
@@ -74,7 +74,9 @@ def match(records: Sequence[Launch], launches: Sequence[Launch]) -> list[Match]:
     return list(dict.fromkeys(of_launch.values()))
 
 
-def _add_other_log(found: Match, launch: Launch, tie: Tie, numbering: Numbering | None) -> bool:
+def _add_other_log(
+    found: TrackerMatch, launch: Launch, tie: Tie, numbering: Numbering | None
+) -> bool:
     """Takes in a second launch that the record fits, if it is the same one. Returns whether."""
     if any(not launch.writers.isdisjoint(part.writers) for part in (found.launch, *found.copies)):
         is_covered = tie == Tie.FOLDER or (tie and numbering)

@@ -1,1 +1,1 @@
-"""One module for each kind of source. Each defines `SOURCE`, its subclass of `base.Source`."""
+"""One module for each kind of source. Each defines `SOURCE`, a subclass of `CollectorSource`."""

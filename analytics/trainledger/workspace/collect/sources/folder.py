@@ -12,13 +12,13 @@ import tomli_w
 from trainledger.errors import InputError
 from trainledger.readers.options import read_options
 from trainledger.records import ReadOptions
-from trainledger.workspace.collect.base import Batch, Cursor, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource, Cursor
 
 _LOGS_OF_JOBS = ("slurm-*.out", "logs/*")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Folder(Source):
+class Folder(CollectorSource):
     """Everything under `paths`, however old."""
 
     kind: ClassVar[str] = "folder"
@@ -32,7 +32,7 @@ class Folder(Source):
     def __post_init__(self) -> None:
         if not (self.paths and all(path.strip() and "\0" not in path for path in self.paths)):
             raise InputError('paths: give at least one, such as ["/scratch/logs"].')
-        if self.history_s != Source.history_s:
+        if self.history_s != CollectorSource.history_s:
             raise InputError("history_s: a folder is read whole. Narrow its paths instead.")
 
     def read_options(self) -> ReadOptions:

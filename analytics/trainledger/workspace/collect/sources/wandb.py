@@ -15,14 +15,14 @@ from trainledger.errors import InputError
 from trainledger.readers.trackers import wandb_file
 from trainledger.records import TRACKER_RUN
 from trainledger.units import DAY, HOUR
-from trainledger.workspace.collect.base import Batch, Cursor, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource, Cursor
 
 _RUN_FOLDER = re.compile(rf"(offline-)?{TRACKER_RUN}.*")
 _LOGS = ("files/output.log", "files/wandb-summary.json")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wandb(Source):
+class Wandb(CollectorSource):
     """Each launch's `.wandb` file and output, and none of its code, media or settings."""
 
     kind: ClassVar[str] = "wandb"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from trainledger.workspace.collect.base import Batch, Cursor, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource, Cursor
 from trainledger.workspace.collect.sources.kubernetes import client
 from trainledger.workspace.collect.sources.kubernetes.listings import Listings
 from trainledger.workspace.collect.sources.kubernetes.logs import LogFetcher
@@ -22,7 +22,7 @@ _TEMPLATE = """\
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kubernetes(Source):
+class Kubernetes(CollectorSource):
     """A cluster, read through its API server with the user's kubeconfig or a service account."""
 
     kind: ClassVar[str] = "kubernetes"

@@ -38,7 +38,7 @@ class RequestError(InputError):
         super().__init__(f"{self.reason}. {remedy}")
 
 
-class Api:
+class ApiServer:
     """One cluster's API server. Threads may share it."""
 
     def __init__(self, client: Any, context: str | None, namespace: str, timeout_s: float) -> None:
@@ -143,7 +143,7 @@ def config_paths(kubeconfig: str | None) -> list[str]:
 
 
 @contextmanager
-def connect(kubeconfig: str | None, context: str | None, timeout_s: float) -> Iterator[Api]:
+def connect(kubeconfig: str | None, context: str | None, timeout_s: float) -> Iterator[ApiServer]:
     """Opens the cluster of a kubeconfig's context, or without one the cluster that this runs in."""
     with extras.needed("kubernetes", "the Kubernetes client is not installed."):
         from kubernetes import client, config
@@ -162,7 +162,7 @@ def connect(kubeconfig: str | None, context: str | None, timeout_s: float) -> It
         raise InputError(f"there is no kubeconfig at {' or '.join(paths)}. Set kubeconfig.")
     connection = client.ApiClient(settings)
     try:
-        yield Api(connection, context, namespace, timeout_s)
+        yield ApiServer(connection, context, namespace, timeout_s)
     finally:
         connection.rest_client.pool_manager.clear()
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from trainledger.readers.json.values import dig, objects
 from trainledger.readers.kubernetes import pods, workloads
 from trainledger.readers.kubernetes.findings import Object, accelerators_of, text_at
-from trainledger.workspace.collect.sources.kubernetes.client import Api, RequestError
+from trainledger.workspace.collect.sources.kubernetes.client import ApiServer, RequestError
 from trainledger.workspace.collect.sources.kubernetes.fields import stored_fields
 
 _WORKLOAD_GROUPS = ("batch", "jobset.x-k8s.io", "kubeflow.org")
@@ -55,7 +55,11 @@ class Listings:
     """One poll's lists. Pods must be listed; any other failure is a warning."""
 
     def __init__(
-        self, api: Api, namespaces: Sequence[str], selector: str | None, before: Mapping[str, Any]
+        self,
+        api: ApiServer,
+        namespaces: Sequence[str],
+        selector: str | None,
+        before: Mapping[str, Any],
     ) -> None:
         self.before, self.selector = before, selector
         self.warnings: list[str] = []

@@ -14,11 +14,15 @@ from trainledger.readers.kubernetes import pods
 from trainledger.readers.kubernetes.findings import Object, accelerators_of, text_at
 from trainledger.units import DAY
 from trainledger.workspace.collect.base import Cursor
-from trainledger.workspace.collect.sources.kubernetes.client import CONNECTIONS, Api, RequestError
+from trainledger.workspace.collect.sources.kubernetes.client import (
+    CONNECTIONS,
+    ApiServer,
+    RequestError,
+)
 from trainledger.workspace.collect.sources.kubernetes.fields import DEFAULT_CONTAINER
 from trainledger.workspace.collect.sources.kubernetes.listings import PODS
 from trainledger.workspace.collect.sources.kubernetes.objects import Poll
-from trainledger.workspace.collect.sources.kubernetes.positions import Advance, Position, advance
+from trainledger.workspace.collect.sources.kubernetes.positions import Advance, LogPosition, advance
 
 PAGE_BYTES = 4 << 20
 BATCH_BYTES = 32 << 20
@@ -41,7 +45,7 @@ _UNBROKEN = "The log of {pods} has a line, or a second of lines, of over 256 MB.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Log:
+class PodLog:
     """The output of one container, from one start to its end."""
 
     namespace: str
@@ -60,7 +64,7 @@ class Log:
 
 class _Page(NamedTuple):
     lines: Sequence[bytes] = ()
-    position: Position | None = None
+    position: LogPosition | None = None
     """None if nothing could be read this time."""
     is_last: bool = True
     problem: str | None = None
@@ -70,7 +74,7 @@ class _Page(NamedTuple):
 class LogFetcher:
     """Reads each log on from its position. That is None once the log is stored whole."""
 
-    def __init__(self, api: Api, cursor: Cursor, now: float) -> None:
+    def __init__(self, api: ApiServer, cursor: Cursor, now: float) -> None:
         self._positions = dict(cursor.get("logs", {}))
         self._paused: dict[str, Any] = {
             file: entry for file, entry in cursor.get("paused", {}).items() if entry[1] > now
@@ -113,7 +117,7 @@ class LogFetcher:
                     found, size, began = defaultdict(bytes), 0, time.monotonic()
         yield dict(found), [_warning(*problem) for problem in self._problems.items()]
 
-    def _forget_others(self, logs: Sequence[Log], poll: Poll) -> None:
+    def _forget_others(self, logs: Sequence[PodLog], poll: Poll) -> None:
         """Drops the positions of logs that no longer exist, and notes those that were cut short."""
         files, listed = {log.file for log in logs}, {log.uid for log in logs}
         for file in sorted(self._positions.keys() - files):
@@ -126,7 +130,7 @@ class LogFetcher:
             elif position is not None:
                 self._problems[_LOST][f"{namespace}/{pod}"] = None
 
-    def _move_on(self, log: Log, page: _Page) -> bool:
+    def _move_on(self, log: PodLog, page: _Page) -> bool:
         """Takes a page's position, and returns whether the log has more for this poll."""
         if page.problem:
             self._problems[page.problem][f"{log.namespace}/{log.pod}"] = None
@@ -136,10 +140,10 @@ class LogFetcher:
         self._positions[log.file] = None if is_over else list(page.position)
         return not page.is_last and (log.has_ended or page.position.last_ns < self._now * 1e9)
 
-    def _read(self, log: Log) -> _Page:
+    def _read(self, log: PodLog) -> _Page:
         if problem := self._silent_nodes.get(log.node) or self._forbidden.get(log.namespace):
             return _Page(problem=problem)
-        position = Position(*self._positions.get(log.file, ()))
+        position = LogPosition(*self._positions.get(log.file, ()))
         try:
             return self._read_page(log, position)
         except RequestError as error:
@@ -151,7 +155,7 @@ class LogFetcher:
                 return _Page(problem=self._forbidden.setdefault(log.namespace, problem))
             return _Page(problem=self._silent_nodes.setdefault(log.node, problem))
 
-    def _read_page(self, log: Log, position: Position) -> _Page:
+    def _read_page(self, log: PodLog, position: LogPosition) -> _Page:
         limit = PAGE_BYTES
         while True:
             answer = self._ask(log, position, limit, previous=log.is_previous)
@@ -166,7 +170,7 @@ class LogFetcher:
             return _Page()
         return _Page(found.lines, found.position, is_last, _gap(log, found, answer))
 
-    def _ask(self, log: Log, position: Position, limit: int, *, previous: bool) -> bytes:
+    def _ask(self, log: PodLog, position: LogPosition, limit: int, *, previous: bool) -> bytes:
         since = datetime.fromtimestamp(position.since, UTC)
         query = {
             "container": log.container,
@@ -178,7 +182,7 @@ class LogFetcher:
         path = f"{PODS.path(log.namespace)}/{log.pod}/log"
         return self._api.get(path, query, min(self._api.timeout_s, _KUBELET_TIMEOUT_S))
 
-    def _is_same(self, log: Log, position: Position) -> bool:
+    def _is_same(self, log: PodLog, position: LogPosition) -> bool:
         """Returns whether the answer was this container's, and not that of one started since.
 
         A request names no uid and no restart. The kubelet knows of a restart before the API server.
@@ -199,7 +203,7 @@ class LogFetcher:
         return not advance(position, earlier, is_whole=False).continues
 
 
-def logs_of(pod: Object) -> Iterator[Log]:
+def logs_of(pod: Object) -> Iterator[PodLog]:
     """Yields the logs that the kubelet has of a pod's training containers: two of each at most."""
     metadata, wanted = pod["metadata"], _training_containers(pod)
     is_over = text_at(pod, "status", "phase") in pods.FINAL_PHASES
@@ -213,7 +217,7 @@ def logs_of(pod: Object) -> Iterator[Log]:
         if dig(status, "lastState", "terminated") and restarts >= has_started:
             lives.insert(0, (restarts - has_started, True, True))
         for restart, has_ended, is_previous in lives:
-            yield Log(
+            yield PodLog(
                 namespace=metadata["namespace"],
                 pod=metadata["name"],
                 uid=metadata["uid"],
@@ -233,7 +237,7 @@ def _training_containers(pod: Object) -> list[str | None]:
     return working or [named or text_at(next(iter(containers), None), "name")]
 
 
-def _gap(log: Log, found: Advance, answer: bytes) -> str | None:
+def _gap(log: PodLog, found: Advance, answer: bytes) -> str | None:
     """Returns the warning for lines that are missing, if some may be."""
     if answer.startswith(b"unable to retrieve container logs"):  # which comes with status 200
         return _LOST if log.has_ended else None

@@ -16,7 +16,7 @@ _DISORDER_S = 2
 """A line may be timestamped this long before one that is written ahead of it."""
 
 
-class Position(NamedTuple):
+class LogPosition(NamedTuple):
     """How far a container's log has been stored."""
 
     since: int = 0
@@ -30,12 +30,12 @@ class Advance(NamedTuple):
     """The new lines of an answer, and the position after them."""
 
     lines: list[bytes]
-    position: Position
+    position: LogPosition
     continues: bool
     """Whether the answer holds the last line that was taken."""
 
 
-def advance(position: Position, answer: bytes, *, is_whole: bool) -> Advance:
+def advance(position: LogPosition, answer: bytes, *, is_whole: bool) -> Advance:
     """Takes the lines after `position`. A last line without a line break waits, unless `is_whole`.
 
     Text without a timestamp is the rest of a line that began before `since`, or the kubelet's own.
@@ -52,11 +52,11 @@ def advance(position: Position, answer: bytes, *, is_whole: bool) -> Advance:
         last_ns = timed[-1][0]
         since = max(position.since, last_ns // 10**9 - _DISORDER_S)
         taken = sum(time >= since * 10**9 for time, _ in timed)
-        position = Position(since, taken, zlib.crc32(lines[-1]), last_ns)
+        position = LogPosition(since, taken, zlib.crc32(lines[-1]), last_ns)
     return Advance(new, position, done is not None)
 
 
-def _count_taken(position: Position, lines: list[bytes]) -> int | None:
+def _count_taken(position: LogPosition, lines: list[bytes]) -> int | None:
     if not position.taken:
         return 0
     # The rest of an earlier line can pass for a line, if it happens to begin with a timestamp.

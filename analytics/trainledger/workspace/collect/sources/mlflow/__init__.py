@@ -13,7 +13,7 @@ from trainledger.errors import InputError, about
 from trainledger.readers.trackers.mlflow_files import FileStore
 from trainledger.readers.trackers.mlflow_runs import Store
 from trainledger.readers.trackers.mlflow_sqlite import SqliteStore
-from trainledger.workspace.collect.base import Batch, Cursor, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource, Cursor
 from trainledger.workspace.collect.sources.mlflow import server
 from trainledger.workspace.collect.sources.mlflow.following import follow
 
@@ -21,7 +21,7 @@ _EXAMPLES = 'such as "https://mlflow.example.org", "sqlite:////data/mlflow.db" o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mlflow(Source):
+class Mlflow(CollectorSource):
     """One extract for each run, which grows with the run."""
 
     kind: ClassVar[str] = "mlflow"

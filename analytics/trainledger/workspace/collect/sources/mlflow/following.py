@@ -35,7 +35,7 @@ class _Taken(msgspec.Struct, array_like=True):
     bookmark: Any = None
 
 
-class _Seen(msgspec.Struct, array_like=True, omit_defaults=True):
+class _SeenRun(msgspec.Struct, array_like=True, omit_defaults=True):
     """A run as it was last fetched."""
 
     state: str
@@ -49,7 +49,7 @@ class _Progress(msgspec.Struct):
     since_s: int = 0
     """Every run that was last active before then has been fetched, or is too old."""
     named: list[str] = []
-    runs: dict[str, _Seen] = {}
+    runs: dict[str, _SeenRun] = {}
 
 
 def follow(
@@ -142,7 +142,7 @@ class _Changes:
         active_s = max([run.newest_ms, *(last.time_ms for last in taken.values())]) // 1000
         is_live = run.status == RUNNING
         self._progress.runs[run.id] = (
-            _Seen(state, active_s, hashes, taken) if is_live else _Seen(state, active_s)
+            _SeenRun(state, active_s, hashes, taken) if is_live else _SeenRun(state, active_s)
         )
         yield
 

@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar
 from trainledger.config import FieldError, Range
 from trainledger.errors import InputError
 from trainledger.units import HOUR, MINUTE
-from trainledger.workspace.collect.base import Batch, Cursor, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource, Cursor
 
 _URL = re.compile(r"(?i)https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?(?:/[\w.~%:/-]*)?", re.A)
 _LABEL = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -31,7 +31,7 @@ url = "http://localhost:9090"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prometheus(Source):
+class Prometheus(CollectorSource):
     """A server with Prometheus' query API."""
 
     kind: ClassVar[str] = "prometheus"
@@ -96,7 +96,7 @@ class Prometheus(Source):
     def fetch(self, cursor: Cursor, now: float) -> Iterator[Batch]:
         from trainledger.workspace.collect.sources.prometheus.client import connect
         from trainledger.workspace.collect.sources.prometheus.queries import Queries
-        from trainledger.workspace.collect.sources.prometheus.scan import Scan
+        from trainledger.workspace.collect.sources.prometheus.scan import SeriesScan
 
         headers = {**self.headers}
         for name, variable in self.headers_env.items():
@@ -108,7 +108,7 @@ class Prometheus(Source):
             login = self.username, _secret(self.password_env, "password_env")
         with connect(self.url, headers, login, self.timeout_s) as client:
             ask = Queries(client, self._matchers, self.server_label)
-            scan = Scan(ask, cursor, self.server_label, self.late_s)
+            scan = SeriesScan(ask, cursor, self.server_label, self.late_s)
             yield from scan.batches(math.floor(now - self.history_s), math.ceil(now))
 
     def secrets(self) -> Sequence[str]:

@@ -51,7 +51,7 @@ class _TooLarge(InputError):
     """A query that may succeed over a shorter period."""
 
 
-class Client:
+class PrometheusClient:
     """Runs queries. Each series is given the `name` that it was asked for by."""
 
     def __init__(self, http: httpx.Client, timeout_s: float) -> None:
@@ -108,7 +108,7 @@ class Client:
 @contextmanager
 def connect(
     url: str, headers: Mapping[str, str], login: tuple[str, str] | None, timeout_s: float
-) -> Iterator[Client]:
+) -> Iterator[PrometheusClient]:
     """Yields a client that trusts the system's certificates and follows no redirect."""
     trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if url.lower().startswith("https"):  # Loading them takes longer than a small cluster's poll.
@@ -120,7 +120,7 @@ def connect(
         timeout=timeout_s,
         verify=trusted,
     ) as http:
-        yield Client(http, timeout_s)
+        yield PrometheusClient(http, timeout_s)
 
 
 def _points(values: msgspec.Raw) -> np.ndarray:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from trainledger.readers.telemetry.fields import DCGM
 from trainledger.readers.telemetry.series import DEVICE_LABELS, SERVER_LABELS, Series, server_of
 from trainledger.units import DAY, HOUR, MINUTE
-from trainledger.workspace.collect.sources.prometheus.client import Client
+from trainledger.workspace.collect.sources.prometheus.client import PrometheusClient
 
 STEP_S = MINUTE
 """How often the states that last are sampled."""
@@ -37,7 +37,7 @@ TEMPERATURES, COUNTS = _names("temperature_c"), _names("corrected_errors", "link
 class Queries:
     """The queries for one selection of series."""
 
-    def __init__(self, client: Client, selector: str, server_label: str | None) -> None:
+    def __init__(self, client: PrometheusClient, selector: str, server_label: str | None) -> None:
         self._client, self._selector, self._server_label = client, selector, server_label
         servers = (server_label,) if server_label else SERVER_LABELS
         self._labels = ", ".join(dict.fromkeys((*servers, *DEVICE_LABELS, "cluster")))

@@ -45,7 +45,7 @@ class _Position:
     """The time of each recent finding, by its hash."""
 
 
-class Scan:
+class SeriesScan:
     """One poll."""
 
     def __init__(self, ask: Queries, cursor: Cursor, server_label: str | None, late_s: float):

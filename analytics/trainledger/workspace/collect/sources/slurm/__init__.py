@@ -11,9 +11,9 @@ import msgspec
 from trainledger.config import FieldError
 from trainledger.errors import InputError
 from trainledger.units import HOUR
-from trainledger.workspace.collect.base import Batch, Cursor, Source
+from trainledger.workspace.collect.base import Batch, CollectorSource, Cursor
 from trainledger.workspace.collect.sources.slurm import events, inventory, jobs, outputs, tables
-from trainledger.workspace.collect.sources.slurm.commands import Client
+from trainledger.workspace.collect.sources.slurm.commands import SlurmClient
 
 _LOOK_AGAIN_S = HOUR
 """How often the servers, Slurm's release and this user's rights are looked up."""
@@ -44,7 +44,7 @@ class _State:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Slurm(Source):
+class Slurm(CollectorSource):
     """A `[[slurm]]` table."""
 
     kind: ClassVar[str] = "slurm"
@@ -68,7 +68,7 @@ class Slurm(Source):
         conf = self.conf and os.path.expanduser(self.conf)  # noqa: PTH111 (Path's may raise)
         if conf and not os.access(conf, os.R_OK):  # Slurm would retry for a minute.
             raise InputError(f"conf: {self.conf} cannot be read. Give the path of slurm.conf.")
-        client = Client(conf=conf, timeout_s=self.timeout_s)
+        client = SlurmClient(conf=conf, timeout_s=self.timeout_s)
         state = _State.of(cursor, now - self.history_s)
         is_due = abs(now - (state.inventory.checked or 0)) >= _LOOK_AGAIN_S
         if is_due:
@@ -76,7 +76,7 @@ class Slurm(Source):
             wanted = dict.fromkeys((*jobs.FIELDS, "NTasks"))
             state.fields = [name for name in wanted if name in known]
             state.hidden = list(inventory.hidden_records(client))
-        follower = outputs.Follower(
+        follower = outputs.OutputFollower(
             client=client,
             cursor=state.outputs,
             now=now,
@@ -104,7 +104,7 @@ class Slurm(Source):
                     copies=copied.copies,
                     replaced=files.replaced,
                 )
-                files = tables.Files()
+                files = tables.TableChanges()
         if state.jobs.listed is None:
             warnings.append(_NO_JOBS)
         if warnings := [*warnings, *follower.warnings()]:
@@ -116,7 +116,13 @@ class Slurm(Source):
         return [f"--{option}={','.join(names)}" for option, names in lists.items() if names]
 
     def _add_servers(
-        self, client: Client, state: _State, files: tables.Files, now: float, *, is_due: bool
+        self,
+        client: SlurmClient,
+        state: _State,
+        files: tables.TableChanges,
+        now: float,
+        *,
+        is_due: bool,
     ) -> list[str]:
         """Adds the inventory and the node events, and returns warnings. Neither holds up jobs."""
         warnings = [_HIDDEN[kind] for kind in state.hidden if not (kind == "jobs" and self.users)]

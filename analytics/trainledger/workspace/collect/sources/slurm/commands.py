@@ -32,7 +32,7 @@ class TooMuch(InputError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Client:
+class SlurmClient:
     """Asks one cluster. Every time that it gives or takes is in UTC."""
 
     conf: str | None

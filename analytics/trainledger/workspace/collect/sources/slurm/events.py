@@ -13,7 +13,7 @@ from typing import NamedTuple
 from trainledger.units import DAY
 from trainledger.workspace.collect.sources.slurm import tables
 from trainledger.workspace.collect.sources.slurm.commands import (
-    Client,
+    SlurmClient,
     line,
     seconds_of,
     timestamp,
@@ -25,7 +25,7 @@ _HEADER = ("NodeName", "TimeStart", "TimeEnd", "State", "Reason")
 _ROW = re.compile(r"(?m)^([^|\s]+)\|([0-9T:-]{19})\|([0-9T:-]{19}|\w*)\|([^|\n]*)\|(.*)$")
 
 
-class Event(NamedTuple):
+class NodeEvent(NamedTuple):
     """One row, as Slurm printed it."""
 
     node: str
@@ -55,9 +55,9 @@ class EventsCursor:
 
 
 def fetch(
-    client: Client,
+    client: SlurmClient,
     cursor: EventsCursor,
-    files: tables.Files,
+    files: tables.TableChanges,
     *,
     now: float,
     arrived: float,
@@ -71,8 +71,8 @@ def fetch(
     window = f"Start={timestamp(cursor.since)}", f"End={timestamp(now + DAY)}"
     columns = "format=NodeName,Start,End,State,Reason"
     text = client.run("sacctmgr", "--parsable2", "show", "event", "Event=Node", *window, columns)
-    listed = (Event(*cells) for cells in _ROW.findall(text))
-    closed = (event for event in map(Event._make, cursor.open) if seconds_of(event.end))
+    listed = (NodeEvent(*cells) for cells in _ROW.findall(text))
+    closed = (event for event in map(NodeEvent._make, cursor.open) if seconds_of(event.end))
     events = {event.key: event for event in (*closed, *listed) if not nodes or event.node in nodes}
     over, unfinished = [], []
     for outage in _outages([event for key, event in events.items() if key not in cursor.stored]):
@@ -88,9 +88,9 @@ def fetch(
     cursor.stored = {key: end for key, end in cursor.stored.items() if end >= cursor.since - 1}
 
 
-def _outages(events: list[Event]) -> Iterator[list[Event]]:
+def _outages(events: list[NodeEvent]) -> Iterator[list[NodeEvent]]:
     """Groups each server's events that follow one another within a second."""
-    outage: list[Event] = []
+    outage: list[NodeEvent] = []
     for event in sorted(events):
         if outage and not _follows(event, outage[-1]):
             yield outage
@@ -100,6 +100,6 @@ def _outages(events: list[Event]) -> Iterator[list[Event]]:
         yield outage
 
 
-def _follows(event: Event, earlier: Event) -> bool:
+def _follows(event: NodeEvent, earlier: NodeEvent) -> bool:
     start, end = seconds_of(event.start), seconds_of(earlier.end)
     return event.node == earlier.node and bool(start and end and start <= end + 1)

@@ -10,7 +10,12 @@ from dataclasses import dataclass, field
 from trainledger import hosts
 from trainledger.errors import InputError
 from trainledger.workspace.collect.sources.slurm import tables
-from trainledger.workspace.collect.sources.slurm.commands import Client, line, timestamp, with_zone
+from trainledger.workspace.collect.sources.slurm.commands import (
+    SlurmClient,
+    line,
+    timestamp,
+    with_zone,
+)
 
 FILE = "nodes.txt"
 _HEADER = ("NODELIST", "GRES", "Installed", "UnlistedSince")
@@ -32,9 +37,9 @@ class InventoryCursor:
 
 
 def fetch(
-    client: Client,
+    client: SlurmClient,
     cursor: InventoryCursor,
-    files: tables.Files,
+    files: tables.TableChanges,
     *,
     now: float,
     partitions: Collection[str],
@@ -71,7 +76,7 @@ def fetch(
     cursor.servers = {hosts.compress(nodes): row for row, nodes in alike.items()}
 
 
-def hidden_records(client: Client) -> Sequence[str]:
+def hidden_records(client: SlurmClient) -> Sequence[str]:
     """Returns which of `jobs` and `events` the database's `PrivateData` keeps from this user."""
     if os.geteuid() == 0:
         return []

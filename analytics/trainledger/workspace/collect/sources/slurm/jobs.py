@@ -15,8 +15,8 @@ from trainledger.units import DAY, MINUTE
 from trainledger.workspace.collect.commands import CommandTooSlow
 from trainledger.workspace.collect.sources.slurm import tables
 from trainledger.workspace.collect.sources.slurm.commands import (
-    Client,
     Row,
+    SlurmClient,
     TooMuch,
     line,
     seconds_of,
@@ -70,7 +70,7 @@ class JobsCursor:
 class Page:
     """What one query added."""
 
-    files: tables.Files
+    files: tables.TableChanges
     changed: list[Row]
     """The jobs that have started or ended."""
     is_last: bool
@@ -85,7 +85,7 @@ def key_of(job: Row) -> str:
 class Accounting:
     """One cluster's job records."""
 
-    client: Client
+    client: SlurmClient
     fields: Sequence[str]
     filters: Sequence[str]
 
@@ -168,7 +168,7 @@ def _take(cursor: JobsCursor, rows: list[Row], start: float, end: float, *, is_l
     floor = (end - LATEST_ARRIVAL_S) // DAY * DAY
     cursor.since = max(cursor.since, latest - OVERLAP_S, floor)
     cursor.ended = {key: time for key, time in cursor.ended.items() if time >= cursor.since - 1}
-    files = tables.Files()
+    files = tables.TableChanges()
     files.append_by_day("jobs", _HEADER, new)
     if is_last:
         changed += [row for row in running if key_of(row) not in cursor.running]
@@ -177,7 +177,7 @@ def _take(cursor: JobsCursor, rows: list[Row], start: float, end: float, *, is_l
 
 
 def _replace_running(
-    files: tables.Files, cursor: JobsCursor, running: list[Row], now: float
+    files: tables.TableChanges, cursor: JobsCursor, running: list[Row], now: float
 ) -> None:
     hashes = {key_of(row): _hash(row | {"Elapsed": "", "Suspended": ""}) for row in running}
     is_old = files.appended or abs(now - cursor.refreshed) >= REFRESH_S

@@ -21,7 +21,12 @@ from trainledger.readers.text.paths import job_in
 from trainledger.units import HOUR, MINUTE, counted
 from trainledger.workspace.collect.base import Copy
 from trainledger.workspace.collect.sources.slurm import files, paths
-from trainledger.workspace.collect.sources.slurm.commands import Client, Row, seconds_of, timestamp
+from trainledger.workspace.collect.sources.slurm.commands import (
+    Row,
+    SlurmClient,
+    seconds_of,
+    timestamp,
+)
 from trainledger.workspace.collect.sources.slurm.jobs import IDS_PER_QUERY, key_of
 from trainledger.workspace.collect.sources.slurm.tables import digest
 
@@ -40,7 +45,7 @@ _MAY_RETURN = ("REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING")
 
 
 @dataclass(kw_only=True)
-class Job:
+class FollowedJob:
     """A job whose output is followed. Each requeue is one."""
 
     row: Row
@@ -66,7 +71,7 @@ class Job:
 
 
 @dataclass(kw_only=True)
-class Log:
+class JobLog:
     """A file since it was last overwritten."""
 
     jobs: list[str]
@@ -87,8 +92,8 @@ class Log:
 class OutputsCursor:
     """The jobs and files that are followed."""
 
-    jobs: dict[str, Job] = field(default_factory=dict)
-    logs: dict[str, Log] = field(default_factory=dict)
+    jobs: dict[str, FollowedJob] = field(default_factory=dict)
+    logs: dict[str, JobLog] = field(default_factory=dict)
     trainers: list[str] = field(default_factory=list)
     """The latest families that trained. Their next job counts even if it dies at start-up."""
     copies: int = 0
@@ -105,10 +110,10 @@ class Copied:
 
 
 @dataclass(kw_only=True)
-class Follower:
+class OutputFollower:
     """One poll's work on the output files."""
 
-    client: Client
+    client: SlurmClient
     cursor: OutputsCursor
     now: float
     fields: Sequence[str]
@@ -131,7 +136,7 @@ class Follower:
                 expected = list(dict.fromkeys([*(job.paths if job else ()), *stated]))
                 is_named = row["JobID"] in map(job_in, expected)
                 label = row["JobID"] if is_named else row["JobIDRaw"]
-                job = Job(row={}, label=label, start=start, paths=expected)
+                job = FollowedJob(row={}, label=label, start=start, paths=expected)
             job.row = {name: row[name] for name in (*_DESCRIBING, "State")}
             job.end, job.due = seconds_of(row["End"]), 0
             self.cursor.jobs[key_of(row)] = job
@@ -157,7 +162,7 @@ class Follower:
         yield self._batch
         self._batch = Copied()
 
-    def _work(self, jobs: Sequence[Job]) -> Iterator[None]:
+    def _work(self, jobs: Sequence[FollowedJob]) -> Iterator[None]:
         """Does all that a poll does, and yields wherever a batch may end."""
         due = [job for job in jobs if job.due <= self.now]
         unsure = [job for job in due if not job.has_all_steps and "SubmitLine" in self.fields]
@@ -216,7 +221,7 @@ class Follower:
         is_same = found and (found["UserID"], found["WorkDir"]) == (job["UID"], job["WorkDir"])
         return found if is_same else None
 
-    def _find_step_files(self, jobs: Sequence[Job]) -> None:
+    def _find_step_files(self, jobs: Sequence[FollowedJob]) -> None:
         """Adds the files that `srun` was told to write, which Slurm records since 21.08."""
         by_id = defaultdict(list)
         for job in jobs:
@@ -236,7 +241,7 @@ class Follower:
         for job in jobs:
             job.has_all_steps = job.end is not None
 
-    def _follow_rotation(self, path: str, job: Job) -> None:
+    def _follow_rotation(self, path: str, job: FollowedJob) -> None:
         """Goes on with a copied file that has been moved to a longer name, such as `out.log.1`.
 
         Without its last lines, the job would seem to have died and started again.
@@ -251,7 +256,7 @@ class Follower:
                 job.found = [*dict.fromkeys([*job.found, moved])]
                 return
 
-    def _claim_files(self, job: Job) -> None:
+    def _claim_files(self, job: FollowedJob) -> None:
         """Finds the files that a job has begun to write to."""
         waiting = [path for path in job.paths if path not in job.found]
         for expected in waiting if job.due <= self.now or job.trains or not job.found else ():
@@ -267,13 +272,13 @@ class Follower:
             remedy = "If it lies on another machine or under another name, add a [[folder]] source."
             self._troubles[remedy][job.row["JobID"]] = f"it left none at {_shown(job.paths[0])}"
 
-    def _claim(self, job: Job, path: str) -> None:
+    def _claim(self, job: FollowedJob, path: str) -> None:
         with files.open_owned(path, int(job.row["UID"])) as file:
             status, log = os.fstat(file.fileno()), self.cursor.logs.get(path)
             if status.st_mtime < job.start - _SKEW_S:
                 return  # It is as an earlier job left it.
             if log is None or not _has_only_grown(file, log):
-                log = self.cursor.logs[path] = Log(jobs=[])
+                log = self.cursor.logs[path] = JobLog(jobs=[])
             _note_size(file, log)
         log.jobs = [*dict.fromkeys([*log.jobs, job.label])][-_MOST_REMEMBERED:]
         numbers = re.findall(r"[1-9][0-9]*", path.removeprefix(job.row["WorkDir"]))
@@ -283,7 +288,7 @@ class Follower:
         if is_own or status.st_mtime <= (job.end or status.st_mtime) + GRACE_S:
             job.found.append(path)
 
-    def _shows_training(self, job: Job) -> bool:
+    def _shows_training(self, job: FollowedJob) -> bool:
         for path in job.found:
             log = self.cursor.logs[path]
             with suppress(OSError), files.open_owned(path, int(job.row["UID"])) as file:
@@ -293,7 +298,7 @@ class Follower:
                 log.sampled = size
         return False
 
-    def _advance(self, path: str, job: Job) -> bool:
+    def _advance(self, path: str, job: FollowedJob) -> bool:
         """Adds a file's next bytes to the batch, and returns whether that changed it."""
         if not job.trains and job.due > self.now:
             return False
@@ -304,7 +309,7 @@ class Follower:
                 if not _has_only_grown(file, log):
                     if job.end and written > job.end + _KILLING_S:
                         return False  # The job that has overwritten it is not listed yet.
-                    log = Log(jobs=[job.label], may_return=log.may_return)
+                    log = JobLog(jobs=[job.label], may_return=log.may_return)
                     self.cursor.logs[path] = log
                 if not job.trains:
                     _note_size(file, log)
@@ -333,7 +338,7 @@ class Follower:
         batch.size += len(data)
         return True
 
-    def _report(self, job: Job, path: str, error: OSError) -> None:
+    def _report(self, job: FollowedJob, path: str, error: OSError) -> None:
         remedy = "Collect as a user who can read it, or have the job's owner share it."
         if isinstance(error, TimeoutError):
             remedy = "Check that mount on this machine."
@@ -342,7 +347,7 @@ class Follower:
         cause = (error.strerror or str(error)).lower()
         self._troubles[remedy][job.row["JobID"]] = f"{_shown(path)} ({cause})"
 
-    def _is_reported(self, job: Job) -> bool:
+    def _is_reported(self, job: FollowedJob) -> bool:
         return any(job.row["JobID"] in jobs for jobs in self._troubles.values())
 
     def _forget_finished(self) -> None:
@@ -361,17 +366,17 @@ class Follower:
         self.cursor.logs = {path: log for path, log in logs.items() if path in kept}
 
 
-def _latest_writers(jobs: Sequence[Job]) -> dict[str, Job]:
+def _latest_writers(jobs: Sequence[FollowedJob]) -> dict[str, FollowedJob]:
     return {path: job for job in jobs for path in job.found}
 
 
-def _continues(path: str, uid: int, log: Log) -> bool:
+def _continues(path: str, uid: int, log: JobLog) -> bool:
     with suppress(OSError), files.open_owned(path, uid) as file:
         return _has_only_grown(file, log)
     return False
 
 
-def _next_look(job: Job, now: float) -> float:
+def _next_look(job: FollowedJob, now: float) -> float:
     """Waits a quarter of a running job's age, and four times as long as an ended one has been over.
 
     It returns 0 for the next poll, so that the cursor need not change at each of the first ones.
@@ -381,14 +386,14 @@ def _next_look(job: Job, now: float) -> float:
     return min(now + wait_s, latest) if wait_s > 2 * MINUTE else 0
 
 
-def _note_size(file: BinaryIO, log: Log) -> None:
+def _note_size(file: BinaryIO, log: JobLog) -> None:
     """Remembers the content of a file that is not copied, to notice if it is overwritten."""
     if log.name is None:
         log.size = os.fstat(file.fileno()).st_size
         log.mark = files.mark_of(file, log.size)
 
 
-def _has_only_grown(file: BinaryIO, log: Log) -> bool:
+def _has_only_grown(file: BinaryIO, log: JobLog) -> bool:
     return files.mark_of(file, log.size) == log.mark
 
 

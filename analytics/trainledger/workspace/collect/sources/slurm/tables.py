@@ -15,7 +15,7 @@ def digest(text: str | bytes) -> str:
 
 
 @dataclass(kw_only=True)
-class Files:
+class TableChanges:
     """What a batch does to the collected tables. The fields are those of `Batch`."""
 
     appended: dict[str, bytes] = field(default_factory=dict)
