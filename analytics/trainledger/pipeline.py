@@ -1,7 +1,6 @@
 """Turns files into an `Analysis`: reads them, settles their clocks, books and diagnoses runs."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -239,17 +238,9 @@ def with_canonical_nodes(records: pl.DataFrame) -> pl.DataFrame:
     return records.with_columns(node=canonical_column(pl.col("node")))
 
 
-def analyze_paths(
-    paths: Iterable[str | Path],
-    options: ReadOptions = _DEFAULTS,
-    *,
-    executor: Executor | None = None,
-    progress: Callable[[int, int], None] | None = None,
-) -> Analysis:
+def analyze_paths(paths: Iterable[str | Path], options: ReadOptions = _DEFAULTS) -> Analysis:
     """Reads and analyses the files under `paths`. Raises `NothingUnderstood` if none fits."""
-    return analyze(
-        understood(readers.read_paths(paths, options, executor=executor, progress=progress))
-    )
+    return analyze(understood(readers.read_paths(paths, options)))
 
 
 def understood(readings: Sequence[Reading]) -> Sequence[Reading]:

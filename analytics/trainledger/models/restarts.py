@@ -139,9 +139,7 @@ def _time_per_doubling(samples: pl.DataFrame) -> Estimate | None:
     return Estimate(slope, slope - margin, slope + margin)
 
 
-def fit_restarts(
-    runs: Sequence[Run], failures_only: bool = False, window: Window = (None, None)
-) -> RestartFit:
+def fit_restarts(runs: Sequence[Run], window: Window = (None, None)) -> RestartFit:
     """Measures the restarts of the runs.
 
     A restart lasts from the last work until steps run at pace, through any failed relaunches.
@@ -150,8 +148,7 @@ def fit_restarts(
     for run in runs:
         for incidents, tries, failures in _outages(run, window) if run.from_logs else ():
             relaunches, failed = relaunches + tries, failed + failures
-            whole = incidents and incidents[-1].recovered
-            if not whole or (failures_only and incidents[0].planned):
+            if not (incidents and incidents[-1].recovered):
                 continue
             phases = [sum(part.phases.get(name, 0.0) for part in incidents) for name in PHASES]
             size = run.attempts[incidents[0].attempt].accelerators or run.accelerators

@@ -84,14 +84,8 @@ def _read_all(members: list[Member], options: ReadOptions) -> list[Reading]:
     return [read_member(member, options) for member in members]
 
 
-def read_member(
-    member: Member,
-    options: ReadOptions = _DEFAULTS,
-    *,
-    format: str | None = None,
-    first_line: int = 1,
-) -> Reading:
-    """Reads one file, as `format` if that is given, numbering its lines from `first_line`."""
+def read_member(member: Member, options: ReadOptions = _DEFAULTS) -> Reading:
+    """Reads one file. One that is refused gives a reading without tables, whose notices say why."""
     identity = source_id(member.origin or member.path, options)
     source = Source(
         id=identity, path=member.path, location=member.location, format=None, options=options
@@ -101,13 +95,13 @@ def read_member(
     try:
         file = open_input(member, options, notes)
         source = replace(source, synthetic=SYNTHETIC_NOTICE in file.sample)
-        if format is None and _is_bulk(member, file):
+        if _is_bulk(member, file):
             unused.insert(0, notice("no_log_in_samples"))
             return Reading(replace(source, notices=_collect_notices(source, notes, unused)))
-        if (parsed := _parse(file, format)) is not None:
+        if (parsed := _parse(file)) is not None:
             if not parsed.profiled:
                 parsed = replace(parsed, notices=(*parsed.notices, *unused))
-            return _build_reading(source, _of_jobs(parsed, options.jobs), notes, first_line)
+            return _build_reading(source, _of_jobs(parsed, options.jobs), notes)
         reason, beginning = _explain_unrecognised(file)
         source = replace(source, beginning=beginning)
     except InputError as error:
@@ -264,10 +258,9 @@ def _scored_formats(file: Input) -> Iterator[tuple[int, Format]]:
             ranked.append((score, True, best))
 
 
-def _parse(file: Input, name: str | None) -> Parsed | None:
-    """Reads a file with the named format, or else with the best one that accepts it."""
-    named = format_named(name) if name else None
-    for candidate in [named] if named else _candidates(file):
+def _parse(file: Input) -> Parsed | None:
+    """Reads a file with the best format that accepts it."""
+    for candidate in _candidates(file):
         if (parsed := candidate.read(file)) is not None:
             tables = dict(parsed.tables)
             if candidate.name != "text":  # Its tables come in their schemas.
@@ -297,13 +290,8 @@ def _explain_unrecognised(file: Input) -> tuple[Notice, str]:
     return notice("no_log"), "\n".join(re.sub(r"[^ -~¡-퟿]", " ", line[:160]) for line in lines)
 
 
-def _build_reading(source: Source, parsed: Parsed, notes: list[str], first_line: int) -> Reading:
-    shifted = pl.col("line") + (first_line - 1)
-    tables = {
-        name: frame.with_columns(shifted) if first_line != 1 else frame
-        for name, frame in parsed.tables.items()
-        if frame.height
-    }
+def _build_reading(source: Source, parsed: Parsed, notes: list[str]) -> Reading:
+    tables = {name: frame for name, frame in parsed.tables.items() if frame.height}
     described = replace(
         source,
         format=parsed.format,

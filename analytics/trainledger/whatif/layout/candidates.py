@@ -219,10 +219,10 @@ def candidate_blocks(job: LayoutJob, whole: bool = True) -> Iterator[pl.DataFram
             yield taken
 
 
-def candidates(job: LayoutJob, whole: bool = True) -> pl.DataFrame:
+def candidates(job: LayoutJob) -> pl.DataFrame:
     """Returns all the blocks as one frame, which is empty if nothing divides evenly."""
     kinds = dict.fromkeys(COLUMNS, pl.Int64) | {"recompute": _RECOMPUTE}
-    return pl.concat([pl.DataFrame(schema=kinds), *candidate_blocks(job, whole)])
+    return pl.concat([pl.DataFrame(schema=kinds), *candidate_blocks(job)])
 
 
 def why_none(job: LayoutJob) -> str:

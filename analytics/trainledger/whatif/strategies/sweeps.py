@@ -83,7 +83,7 @@ def crossover(sweep: Mapping[int, Comparison], strategy: Strategy, other: Strate
 
 
 def sweep_modes(
-    scenario: Scenario, *, executor: Executor | None = None, progress: Progress | None = None
+    scenario: Scenario, *, progress: Progress | None = None
 ) -> dict[tuple[str, str], Outcome]:
     """Simulates synchronous training in each restart and save mode, at its best interval."""
     modes = product(("requeue", "hot_spares", "in_process"), ("blocking", "background", "memory"))
@@ -94,7 +94,7 @@ def sweep_modes(
         for restart, save in modes
         if (restart, save) != ("requeue", "memory")
     }
-    outcomes = map_with_progress(simulate, list(variants.values()), executor, progress)
+    outcomes = map_with_progress(simulate, list(variants.values()), None, progress)
     return dict(zip(variants, outcomes, strict=True))
 
 
