@@ -48,7 +48,8 @@ class Cluster:
             "SQUEUE_USERS": "root",
         }
         self.sources.write_text(f'interval_s = {INTERVAL_S}\n[[slurm]]\ntimezone = "{ZONE}"\n')
-        shutil.copy(ROOT / "benchmarks/trainers/toy_megatron.sh", self.work)
+        for name in ("toy_megatron.sh", "toy_lines.sh"):
+            shutil.copy(ROOT / "benchmarks/trainers" / name, self.work)
         shutil.chown(self.work, OWNER)
 
     def slurm(self, *command: str) -> str:

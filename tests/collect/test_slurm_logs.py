@@ -6,20 +6,12 @@ import threading
 
 import pytest
 
-from tests.collect.slurm_replay import RECORDED, Replay, trainer_lines
+from tests.collect.slurm_replay import RECORDED, trainer_lines
 from trainledger.units import DAY, HOUR
-from trainledger.workspace.collect import commands
 from trainledger.workspace.collect.sources.slurm import files, outputs, paths
 
 MADE = (RECORDED / "files.txt").read_text().splitlines()
 CRASH = 'Traceback (most recent call last):\n  File "x.py", line 1, in <module>\nKeyError: 1\n'
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    replay = Replay(tmp_path)
-    monkeypatch.setattr(commands, "run", replay.run)
-    return replay
 
 
 def attempts(slurm):

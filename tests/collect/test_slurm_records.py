@@ -5,7 +5,6 @@ import os
 import pytest
 
 from tests.collect import feeds
-from tests.collect.slurm_replay import Replay
 from trainledger.errors import InputError
 from trainledger.models.downtime import downtime
 from trainledger.models.exports import listings
@@ -14,13 +13,6 @@ from trainledger.workspace.collect import commands
 from trainledger.workspace.collect.sources.slurm.commands import SlurmClient, seconds_of
 
 NO_LOGS = "logs = false\n"
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    replay = Replay(tmp_path)
-    monkeypatch.setattr(commands, "run", replay.run)
-    return replay
 
 
 def stored_rows(slurm, folder="jobs"):

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import zstandard
 
+from tests.workspace.crashing import copies_before
 from tests.workspace.sample_logs import write_run
 from trainledger.diagnosis.triage.quarantine import quarantined
 from trainledger.errors import InputError, NotFound
@@ -385,24 +386,14 @@ def test_a_damaged_workspace_is_not_pruned(both):
         prune(both)
 
 
-def test_a_crash_at_any_step_leaves_it_done_or_not_done(tmp_path, workspace, monkeypatch):
+def test_a_crash_at_any_step_leaves_it_done_or_not_done(tmp_path, workspace):
     """A copy of the folder before each rename and removal is what a kill there leaves."""
     write_old(tmp_path / "old")
     for path in sorted((tmp_path / "old").iterdir())[::2]:
         workspace.import_paths([path], UTC)
     workspace.import_paths([tmp_path / "old"], UTC)
-    plan, copies = pruning.plan(workspace, CUTOFF), []
-
-    def copying(real):
-        def call(*arguments, **options):
-            copies.append(shutil.copytree(workspace.path, tmp_path / f"crash-{len(copies)}"))
-            return real(*arguments, **options)
-
-        return call
-
-    with monkeypatch.context() as patch:
-        for name in ("replace", "unlink"):
-            patch.setattr(os, name, copying(getattr(os, name)))
+    plan = pruning.plan(workspace, CUTOFF)
+    with copies_before(("replace", "unlink"), workspace, tmp_path) as copies:
         pruning.erase(workspace, plan)
     crashed = list(map(Workspace, copies))
     assert {len(left.sources()) for left in crashed} == {5, 1}

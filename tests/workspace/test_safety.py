@@ -1,5 +1,4 @@
 import json
-import os
 import resource
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ import pytest
 
 from benchmarks import bench_kills
 from tests.wording import warnings_of
+from tests.workspace.crashing import copies_before
 from trainledger.errors import InputError
 from trainledger.workspace import Workspace
 
@@ -25,22 +25,12 @@ def every_file(path):
 
 
 def test_a_crash_at_any_step_leaves_an_import_or_a_deletion_done_or_not_done(
-    workspace, logs, tmp_path, monkeypatch
+    workspace, logs, tmp_path
 ):
     """A copy of the folder before each sync, rename and removal is what a kill there leaves."""
     workspace.import_paths([logs / "sacct.txt"])
-    before, copies = contents(workspace.path), []
-
-    def copying(real):
-        def call(*arguments, **options):
-            copies.append(shutil.copytree(workspace.path, tmp_path / f"crash-{len(copies)}"))
-            return real(*arguments, **options)
-
-        return call
-
-    with monkeypatch.context() as patch:
-        for name in ("fsync", "replace", "unlink"):
-            patch.setattr(os, name, copying(getattr(os, name)))
+    before = contents(workspace.path)
+    with copies_before(("fsync", "replace", "unlink"), workspace, tmp_path) as copies:
         imported = workspace.import_paths([logs])
         after = contents(workspace.path)
         workspace.delete(imported.id)
