@@ -63,8 +63,12 @@ _PLACEHOLDERS = {
     "{job}": r"(?P<job_id>[0-9]+(?:_[0-9]+)?)",
     "{xid}": r"NVRM: Xid \([^)]*\): ",
     # A quoted statement, a low level of severity, or an error that its program gets over.
-    "{routine}": r'(?:^|: )    |File "|\b(?:raise|assert) [A-Za-z(]|\b(?:INFO|DEBUG)\b|: I |'
+    "{routine}": r'(?:^|: )    |File "|\b(?:raise|assert) [A-Za-z(]|\b(?:INFO|DEBUG)\b|: I |\[I\]|'
     r"\bI[0-9]{4} |Warning: |wandb|(?i:fall(?:ing)? ?back|ignor(?:ed|ing)|skipping|non-?fatal)",
+    # The words in which a library says that it was called wrongly.
+    "{misuse}": r"(?i:has no attribute|missing key|\bshapes?\b|dtype|\bmust |make sure"
+    r"|not (?:yet )?(?:supported|implemented|compatible|allowed)"
+    r"|(?:setting|option|argument) [a-z_]+=)",
 }
 _FAILURE = (
     *("Error", "error", "ERROR", "Exception", "exception", "atal", "FATAL", "CRITICAL", ": E "),

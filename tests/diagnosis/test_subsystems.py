@@ -36,6 +36,7 @@ def after(tmp_path):
         ("Gradient overflow in 100 consecutive steps; aborting\n", 30, "numerics"),
         ("Job 610 was preempted by a job of higher priority\n", 30, "scheduler"),
         ("ERROR: 30 samples do not divide among 32 ranks\n", 0, "software"),
+        ("/usr/bin/python3: No module named otter.train\n", 0, "software"),
     ],
 )
 def test_the_subsystem_gives_a_category_and_no_server(after, output, steps, category):
@@ -53,6 +54,7 @@ def test_the_subsystem_gives_a_category_and_no_server(after, output, steps, cate
         (ADAPTER + "loading shard\n" * 50, 0),
         ("WARNING: upload to s3://otter/a failed, skipping it\n", 30),
         ("[W socket.cpp:464] [c10d] The client socket failed to connect (errno: 97 - ...)\n", 0),
+        ("| GPU  Name        Persistence-M| Bus-Id        Disp.A | Volatile Uncorr. ECC |\n", 0),
         ("relative error: 0.057\n", 30),
     ],
 )
@@ -66,6 +68,8 @@ def test_a_victims_line_or_a_routine_one_explains_nothing(after, output, steps):
         "KeyError: 'upload to s3://otter failed'",
         "FileNotFoundError: [Errno 2] No such file or directory: 's3://otter/a'",
         "RuntimeError: shape '[4, 8]' is invalid",
+        "RuntimeError: Failed to save checkpoint: 'Tensor' object has no attribute 'x'",
+        "ValueError: Graph disconnected: cannot reach tensor x",
         "omegaconf.errors.MissingMandatoryValue: model.path",
     ],
 )

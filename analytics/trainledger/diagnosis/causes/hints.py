@@ -48,9 +48,13 @@ def _counts(case: Case, clue: Clue) -> bool:
 
 def _is_last_words(case: Case, clue: Clue) -> bool:
     """Returns whether the job failed at once, with this line at the end of its file."""
+    return _ends_its_file(case, clue) and died_at_once(case) and not lost_contact(case)
+
+
+def died_at_once(case: Case) -> bool:
+    """Returns whether the attempt ended within minutes of its launch, as far as is known."""
     attempt = case.place.attempt
-    lasted_s = (attempt.end or 0.0) - (attempt.launch or attempt.end or 0.0)
-    return _ends_its_file(case, clue) and lasted_s <= _AT_ONCE_S and not lost_contact(case)
+    return (attempt.end or 0.0) - (attempt.launch or attempt.end or 0.0) <= _AT_ONCE_S
 
 
 def never_got_past(case: Case, clue: Clue) -> bool:

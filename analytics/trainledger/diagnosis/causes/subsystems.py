@@ -19,6 +19,7 @@ from trainledger.diagnosis.causes.case import (
     is_timeout,
 )
 from trainledger.diagnosis.causes.clues import ROUNDING_S, Clue
+from trainledger.diagnosis.causes.hints import died_at_once
 from trainledger.records import Ending
 from trainledger.signatures import CLOSING_LINES, Signature
 
@@ -130,4 +131,8 @@ def _counts(case: Case, clue: Clue, general: Signature, is_hint: bool) -> bool:
         return True
     is_own_exit = attempt.ending == Ending.CRASHED and not attempt.stalled
     is_victim = any(_is_about_a_peer(c) and not is_after(c, clue, 0) for c in case.clues)
-    return is_own_exit and not is_victim and _is_closing(case, clue, 2 * _MESSAGE_LINES)
+    if not is_own_exit or is_victim:
+        return False
+    if "at-start" in traits:  # Start-up prints many mild errors, and gets over them.
+        return died_at_once(case) and _is_closing(case, clue, _MESSAGE_LINES)
+    return _is_closing(case, clue, 2 * _MESSAGE_LINES)
