@@ -19,7 +19,7 @@ bar = header("Run")
 run = context.select_run(place=bar)
 window = Window(run, *select_window(run, bar))
 price = context.price(bar)
-sources = {source.id: source for source in context.analysis().sources}
+sources = context.analysis().sources_by_id
 entries, totals = window.entries, window.totals
 
 answer(headline(window.cut, totals, price))

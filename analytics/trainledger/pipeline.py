@@ -18,7 +18,7 @@ from trainledger.ledger.accounts.job_runs import BookedRuns, book_chains
 from trainledger.ledger.accounts.pausing import with_pauses
 from trainledger.ledger.launches.scheduler_rows import SchedulerRow, rows_without_logs
 from trainledger.ledger.linking.plans import LaunchRecord, PlannedRun
-from trainledger.ledger.outcomes import outcomes
+from trainledger.ledger.outcomes import outcomes, runs_by_log
 from trainledger.notices import Notice, notice
 from trainledger.records import Reading, ReadOptions, Source
 from trainledger.units import NO_KEY
@@ -40,6 +40,8 @@ class Booked:
 
     rest: Analysis
     """Its incidents are neither corrected nor grouped, and it has no faults."""
+    by_log: Mapping[str, Sequence[Run]]
+    """Its runs, by the source id of each log."""
     recorded: diagnosis.Recorded
     bound: Mapping[str, Correction]
     """The corrections that it was booked with, by id, each with its attempt."""
@@ -95,7 +97,8 @@ def book(
         refused=found.refused,
         notices=all_notices(ordered, sources, logs.notices, loading, with_events),
     )
-    return Booked(rest=rest, recorded=diagnosis.recorded(logs, servers, writers), bound=bound)
+    recorded = diagnosis.recorded(logs, servers, writers)
+    return Booked(rest=rest, by_log=runs_by_log(ordered), recorded=recorded, bound=bound)
 
 
 def book_runs(
@@ -220,7 +223,8 @@ def conclude(booked: Booked, corrections: Sequence[Correction]) -> Analysis:
     `corrections` are those that it was booked with, and any that move no time.
     """
     rest = booked.rest
-    in_force, unmatched, refused = outcomes(rest.runs, bind(booked, corrections), rest.refused)
+    bound = bind(booked, corrections)
+    in_force, unmatched, refused = outcomes(rest.runs, booked.by_log, bound, rest.refused)
     runs, faults = diagnosis.conclude(rest.runs, booked.recorded, in_force, booked.grouped)
     return changed(rest, runs=runs, faults=faults, unmatched=unmatched, refused=refused)
 

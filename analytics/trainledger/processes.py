@@ -17,7 +17,7 @@ _IDLE_BYTES = 64 << 20
 
 def tune() -> None:
     """Tunes memory and threads, in a process of our own and never in one that calls the library."""
-    use_one_blas_thread()
+    tune_libraries()
     # A large workspace is millions of small objects, which each full collection would walk.
     gc.set_threshold(100_000, 50)
     atexit.register(gc.freeze)
@@ -27,9 +27,12 @@ def tune() -> None:
         mallopt(_M_TRIM_THRESHOLD, _IDLE_BYTES)
 
 
-def use_one_blas_thread() -> None:
-    """Its idle threads spin, and waking them takes longer than the fits' small products."""
+def tune_libraries() -> None:
+    """Sets what NumPy and Polars read as they are imported."""
+    # Its idle threads spin, and waking them takes longer than the fits' small products.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Polars keeps what it frees for 1.5 s, so the peak would grow with the machine's speed.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
 
 
 def become_worker() -> None:

@@ -190,7 +190,7 @@ def _either(entries: Mapping[str, Signature], general: bool) -> dict[str, Signat
 @functools.cache
 def _built_in_by_literal(general: bool) -> dict[str, list[tuple[int, Signature]]]:
     found: dict[str, list[tuple[int, Signature]]] = {}
-    for place, entry in enumerate(_either(_load(Path(), b""), general).values()):
+    for place, entry in enumerate(_either(_built_in(), general).values()):
         for literal in entry.literals:
             found.setdefault(literal, []).append((place, entry))
     return found
@@ -290,10 +290,15 @@ def _load(path: Path, content: bytes) -> Mapping[str, Signature]:
         own = _signatures(config.parse(content))
         for entry in own.values():
             _check(entry)
-    rest = _signatures(config.shipped("signatures.toml"), trusted=True)
+    rest = _built_in()
     for key in own.keys() & rest.keys():  # Rewording a built-in entry keeps how it is weighed.
         own[key] = replace(own[key], traits=own[key].traits or rest[key].traits)
     return own | {key: entry for key, entry in rest.items() if key not in own}
+
+
+@functools.cache
+def _built_in() -> Mapping[str, Signature]:
+    return _signatures(config.shipped("signatures.toml"), trusted=True)
 
 
 def _signatures(tables: Mapping[str, Any], trusted: bool = False) -> dict[str, Signature]:

@@ -25,7 +25,7 @@ def test_upload_follow_query_and_delete(page, url, tmp_path, cli):
     page.locator("input[type=file]").first.set_input_files([logs / "slurm-4100.out", notes])
     expect(page.get_by_text("2 files: 1 added, 1 not understood.")).to_be_visible()
     expect(page.get_by_text("Formats that are read")).to_have_count(0)
-    expect(page.locator(".ytick")).to_have_text(NAME)
+    expect(page.locator(".tl-shares > span").first).to_have_text(NAME)
 
     assert cli("import", logs)[0] == 0
     totals = Workspace(tmp_path / "workspace").analysis().run().totals()

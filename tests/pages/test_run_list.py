@@ -2,6 +2,8 @@
 
 import re
 
+from pages.widgets.common import context
+from pages.widgets.run import run_list
 from tests.workspace.sample_logs import write_run
 from trainledger.synthetic import AttemptScript
 from trainledger.workspace import Workspace
@@ -51,7 +53,7 @@ def test_accept_a_join_be_refused_another_and_set_the_zone(opened, tmp_path):
     assert {run.cluster for run in workspace.analysis().runs} == {"east", None}
 
 
-def test_runs_of_one_name_are_told_apart_searched_and_sorted_by_cost(opened, tmp_path):
+def test_runs_of_one_name_are_told_apart_searched_and_sorted_by_cost(opened, tmp_path, monkeypatch):
     crash = AttemptScript(steps=90, cause="disk_full")
     write_run(tmp_path / "logs/ann", crash, AttemptScript(steps=60))
     later = {"start": 1.78e9, "first_job_id": 9, "checkpoint_root": "/bob"}
@@ -66,3 +68,11 @@ def test_runs_of_one_name_are_told_apart_searched_and_sorted_by_cost(opened, tmp
     assert folders() == ["bob", "ann"]
     assert folders(sort="Money lost") == ["ann", "bob"]
     assert folders(search="disk") == ["ann"]
+
+    monkeypatch.setattr(run_list, "_PAGE_ROWS", 1)
+    assert [folders(page=page) for page in "12"] == [["bob"], ["ann"]]
+    assert folders(sort="Money lost", page="2") == ["bob"]
+    monkeypatch.setattr(context, "_MOST_LISTED", 1)
+    older, latest = Workspace(tmp_path / "workspace").analysis().runs
+    assert len(opened("run", run=latest.id).selectbox(key="_run_choice").options) == 1
+    assert opened("run", run=older.id).selectbox(key="_run_choice").value == older.id

@@ -1,6 +1,6 @@
+from tests.workspace import querying
 from trainledger.synthetic import AttemptScript, RunScript, play, write_slurm
 from trainledger.workspace import Workspace
-from trainledger.workspace.query import database
 
 EXPORT = """JobID|Account|User|State|Start|End|NodeList|AllocTRES|JobName
 1|vision|ana|NODE_FAIL|2026-02-02T00:00:00|2026-02-02T04:00:00|n[1-2]|gres/gpu=8|a
@@ -28,7 +28,7 @@ def test_links_narrow_a_scheduler_export_and_synthetic_runs_stay_out(opened, tmp
     assert tiles(opened("problems", cause="Time limit"))[0] == "1"
     assert tiles(opened("problems", team="nobody")) == []
     sql = "SELECT job_id FROM interruptions WHERE joined_by = 'server' ORDER BY time"
-    assert list(database.select(Workspace(), ["interruptions"], sql)["job_id"]) == ["1", "2"]
+    assert list(querying.select(Workspace(), ["interruptions"], sql)["job_id"]) == ["1", "2"]
     app = opened("problems", team="vision", tab="Events")
     events, members = (table.value for table in app.dataframe)
     assert list(events["evidence"]) == ["Same server, n2"]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.reviews.sample import imported
+from tests.workspace import querying
 from trainledger.errors import InputError
 from trainledger.ledger.binding import anchoring
 from trainledger.records import ReadOptions
@@ -16,7 +17,6 @@ from trainledger.reviews import drafting, drafts
 from trainledger.synthetic import write_slurm
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache.readings import RecordCache
-from trainledger.workspace.query import database
 
 SECTOR = 512
 
@@ -95,7 +95,7 @@ def test_a_cache_that_is_deleted_under_a_reader_is_made_again(stored):
 
 def test_damaged_tables_are_written_again(stored):
     def steps():
-        return repr(database.select(stored, ["steps"], "FROM steps").rows())
+        return repr(querying.select(stored, ["steps"], "FROM steps").rows())
 
     expected = steps()
     (path,) = stored.layout.tables.glob("*/*")

@@ -2,7 +2,8 @@ import re
 import shlex
 from pathlib import Path
 
-from trainledger.workspace.query import database, tables
+from tests.workspace import querying
+from trainledger.workspace.query import tables
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -15,7 +16,7 @@ def test_the_examples_run(cli, workspace, logs, monkeypatch):
     monkeypatch.chdir(logs.parent)
     for line in block("guides/import-logs.md", "bash").splitlines():
         assert cli(*shlex.split(line)[1:])[0] == 0
-    found = database.select(workspace, ["incidents"], block("reference/sql.md", "sql"))
+    found = querying.select(workspace, ["incidents"], block("reference/sql.md", "sql"))
     assert found.row(0)[:2] == ("hardware", 1)
 
 

@@ -14,10 +14,10 @@ import pytest
 
 from tests.driving import ROOT
 from tests.reviews.sample import published
+from tests.workspace import querying
 from trainledger.records import ReadOptions
 from trainledger.workspace import Workspace
 from trainledger.workspace.collect.watching import Watcher
-from trainledger.workspace.query import database
 
 PRIVATE, SHARED = {0o700, 0o600}, {0o2770, 0o660}
 ANA, BO, CY, TEAM = 61001, 61002, 61003, 61000
@@ -41,7 +41,7 @@ def use(workspace, logs):
     time = workspace.analysis().run().attempts[0].end - 1
     workspace.correct(kind="cause", author="Ana", time=time, category="software")
     published(workspace)
-    assert database.select(workspace, ["runs"], "FROM runs").height == 1
+    assert querying.select(workspace, ["runs"], "FROM runs").height == 1
 
 
 def share(folder, group):
@@ -68,7 +68,7 @@ def test_temporary_copies_are_private(workspace, logs, umask):
     with workspace.inbox() as folder:
         assert modes(folder) == {0o700}
     where = "SELECT current_setting('temp_directory')"
-    spill = Path(database.select(workspace, [], where).item())
+    spill = Path(querying.select(workspace, [], where).item())
     assert spill.parent == Path(tempfile.gettempdir()) and not spill.exists()
 
 

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import zstandard
 
+from tests.workspace import querying
 from tests.workspace.crashing import copies_before
 from tests.workspace.sample_logs import write_run
 from trainledger.diagnosis.triage.quarantine import quarantined
@@ -27,7 +28,6 @@ from trainledger.units import iso, parse_time
 from trainledger.workspace import Workspace, pruning
 from trainledger.workspace.collect import engine, settings
 from trainledger.workspace.collect.watching import Watcher
-from trainledger.workspace.query import database
 
 JANUARY, CUTOFF, MARCH = map(parse_time, ("2025-01-10", "2025-02-01", "2025-03-10"))
 UTC = ReadOptions(timezone="UTC")
@@ -129,7 +129,7 @@ def test_no_copy_of_an_erased_line_is_left(tmp_path, workspace):
     log.write_text(whole + "Bye\n")
     for options in (UTC, ReadOptions(timezone="Etc/GMT")):
         workspace.import_paths([tmp_path / "old"], options)
-        database.select(workspace, ["evidence"], "FROM evidence")
+        querying.select(workspace, ["evidence"], "FROM evidence")
     places = {part for parts in holders(workspace.path) for part in parts}
     assert {"originals", "records", "ledgers", "tables"} <= places
     prune(workspace)

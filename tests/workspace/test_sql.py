@@ -3,11 +3,12 @@ import json
 import duckdb
 import pytest
 
+from tests.workspace import querying
 from trainledger.errors import InputError
 from trainledger.synthetic import write_slurm
 from trainledger.views.common.tables import to_csv
 from trainledger.workspace import Workspace
-from trainledger.workspace.query import database, tables
+from trainledger.workspace.query import tables
 from trainledger.workspace.sql import engine
 
 
@@ -29,7 +30,7 @@ def test_the_ledger_adds_up_to_the_scripted_accounts(filled, played):
 
 @pytest.mark.parametrize("title", engine.EXAMPLES)
 def test_each_example_has_rows(filled, title):
-    assert database.select(filled, tables.catalogue(), engine.EXAMPLES[title]).height
+    assert querying.select(filled, tables.catalogue(), engine.EXAMPLES[title]).height
 
 
 def test_an_empty_workspace_has_every_table(workspace):

@@ -70,6 +70,10 @@ class Analysis:
         """Whether there is any scheduler row. A workspace knows this without loading them."""
         return self.count("jobs") > 0
 
+    @cached_property
+    def sources_by_id(self) -> Mapping[str, Source]:
+        return {source.id: source for source in self.sources}
+
     def scan(self, name: str) -> pl.LazyFrame:
         """Returns one of its `FLEET` frames to query. A workspace loads only what a query needs,
         whereas it keeps in memory a frame that was read whole."""

@@ -1,6 +1,6 @@
 """Checks each correction against the runs: it is in force, refused, or has lost its attempt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from trainledger import ids
@@ -9,8 +9,28 @@ from trainledger.ledger.corrections import clock_shift, pause_span
 from trainledger.notices import Notice, notice
 
 
+def runs_by_log(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """Returns the runs by the source id of each of their logs."""
+    found: dict[str, list[Run]] = {}
+    for run in runs:
+        for source_id in run.outline.logs:
+            found.setdefault(source_id, []).append(run)
+    return found
+
+
+def runs_with_logs(
+    runs: Sequence[Run], by_log: Mapping[str, Sequence[Run]], source_ids: Iterable[str]
+) -> list[Run]:
+    """Returns, in their order, the runs that have one of these logs."""
+    wanted = {run for source_id in source_ids for run in by_log.get(source_id, ())}
+    return list(filter(wanted.__contains__, runs) if len(wanted) > 1 else wanted)
+
+
 def outcomes(
-    runs: Sequence[Run], corrections: Sequence[Correction], refused: Mapping[str, Notice]
+    runs: Sequence[Run],
+    by_log: Mapping[str, Sequence[Run]],
+    corrections: Sequence[Correction],
+    refused: Mapping[str, Notice],
 ) -> tuple[dict[Run, list[Correction]], tuple[Correction, ...], dict[str, Notice]]:
     """Returns the corrections in force by run, the unmatched ones, and the refusals by id.
 
@@ -22,7 +42,7 @@ def outcomes(
     unmatched, reasons = [], {}
     keys = [key for made in corrections for key in (made.attempt, made.other_attempt) if key]
     named = {source_id for key in keys for source_id in ids.sources_in(key)}
-    holders = [run for run in runs if not named.isdisjoint(run.outline.logs)] if named else []
+    holders = runs_with_logs(runs, by_log, named)
     held = {source_id for run in holders for source_id in run.outline.logs}
 
     def find(key: str | None) -> Place | None:

@@ -48,7 +48,7 @@ def serve(
     flags = [f"--{name}={value}" for name, value in settings.items()]
     # -P: a pages/ or an app.py in the current folder must not be taken for ours.
     run = ["-P", "-m", "streamlit", "run", str(APP_DIR / "app.py")]
-    processes.use_one_blas_thread()
+    processes.tune_libraries()
     # Each page is drawn in a new thread, and glibc would keep what it freed in that one's arena.
     os.environ.setdefault("MALLOC_ARENA_MAX", "1")
     os.execv(sys.executable, [sys.executable, *run, *flags])

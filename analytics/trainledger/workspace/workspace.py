@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from trainledger import readers
-from trainledger.books import Analysis, Correction, Repair, find_attempt
+from trainledger.books import Analysis, Correction, Repair
 from trainledger.diagnosis.triage.quarantine import quarantined
 from trainledger.errors import InputError
 from trainledger.ledger.binding import NOT_FOUND, bind, is_bound
@@ -330,7 +330,7 @@ class Workspace:
         if not is_bound(correction):
             correction = bind(correction, self.analysis().runs)
         if correction.kind == "pause":
-            place = find_attempt(self.analysis().runs, correction.attempt)
+            place = self.keeper.snapshot().find_attempt(correction.attempt)
             if place and is_paused(*place, correction):
                 raise InputError("That time is a planned pause already.")
         if correction.kind in ("merge", "split"):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, overload
@@ -25,6 +26,8 @@ from trainledger.workspace import Workspace
 from trainledger.workspace.cache.keeper import Snapshot
 
 MOST_PRICE = 10_000.0
+_MOST_LISTED = 1000
+"""The browser takes a third of a second over a list of 20,000, whenever a page is drawn."""
 SELECTIONS = ("entry", "incident", "finding")
 """The parameters that select something inside a run's window."""
 _ACROSS_PAGES = {"viewer", "price", "cluster", "only", "fleet_size"}
@@ -101,9 +104,12 @@ def select_run(required: bool = True, place: DeltaGenerator | None = None) -> Ru
                 from_jobs=found.has_jobs and can_edit(),
             )
         return None
-    labels = _labels(version(), found)
-    chosen = _requested_run(found).id
-    choice("Run", labels, chosen, "_run_choice", _choose, place, width=300)
+    labels, run = _labels(version(), found), _requested_run(found)
+    chosen = run.id
+    listed = dict(islice(labels.items(), _MOST_LISTED)) | {chosen: labels[chosen]}
+    title = "Run" if len(listed) == len(labels) else f"Run (the latest {_MOST_LISTED:,})"
+    more = None if len(listed) == len(labels) else "The Runs page finds and opens any other."
+    choice(title, listed, chosen, "_run_choice", _choose, place, width=300, help=more)
     # A link that names a run also says which window it means. The menu keeps the last one.
     if "run" not in st.query_params and "window" not in st.query_params:
         st.query_params.update(st.session_state.get("_window", {}))
@@ -112,7 +118,7 @@ def select_run(required: bool = True, place: DeltaGenerator | None = None) -> Ru
     st.session_state["_run"] = chosen
     if st.query_params.get("run") != chosen:
         st.query_params["run"] = chosen
-    return found.run(chosen)
+    return run
 
 
 def _choose(run_id: str) -> None:
@@ -176,7 +182,7 @@ def run_labels() -> Mapping[str, str]:
 @st.cache_resource(max_entries=2, show_spinner=False)
 def _labels(version: str, _found: Analysis) -> Mapping[str, str]:
     """Labels runs, latest first and those without a step last. Equal names are told apart."""
-    names = distinct_names(_found.runs, {source.id: source for source in _found.sources})
+    names = distinct_names(_found.runs, _found.sources_by_id)
     counts = Counter(names.values())
     labels = {}
     latest_first = _found.runs[::-1]

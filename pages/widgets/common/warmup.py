@@ -61,4 +61,4 @@ def _load_books(workspace: Workspace) -> None:
         _ = [(run.incidents, run.entries) for run in analysis.runs]
     if analysis.runs:
         run = default_run(analysis.runs)
-        _ = run.incidents, run.entries, run.steps, analysis.faults
+        _ = run.incidents, run.entries, run.steps, analysis.faults, analysis.notices

@@ -21,7 +21,7 @@ from trainledger.views import notices
 from trainledger.views.files import deletion, imports
 from trainledger.workspace import Import
 
-_MOST_FILES = 2000
+_MOST_FILES = 500
 _MOST_IMPORTS = 10
 _UNSCROLLED = 6
 _COUNT = st.column_config.NumberColumn
@@ -55,7 +55,8 @@ def _files(analysis: Analysis) -> None:
     st.write(plain(imports.overview(sources)))
     if len(sources) > _MOST_FILES:
         part = st.text_input("Part of a file's name", key="find", bind="query-params")
-        sources = [source for source in sources if part.lower() in source.path.lower()]
+        if part:
+            sources = [source for source in sources if part.lower() in source.path.lower()]
         st.caption(f"{len(sources):,} match. Up to {_MOST_FILES:,} are listed.")
     listed = imports.attention_first(sources)[:_MOST_FILES]
     st.dataframe(

@@ -22,8 +22,11 @@ from trainledger.workspace.store.places import in_words
 
 def drop_zone(*, folded: bool) -> None:
     """Imports files as soon as they have arrived, and says what was understood."""
-    with st.expander("Add files", icon=":material/upload:") if folded else st.container():
+    if not folded:
         _uploaders()
+    elif (box := st.expander("Add files", icon=":material/upload:", on_change="rerun")).open:
+        with box:
+            _uploaders()
     _outcome(st.session_state.get("_imported"))
 
 

@@ -148,6 +148,8 @@ def _drop_expected_profile_misses(
     notices: list[Notice], sources: Mapping[str, Source]
 ) -> list[Notice]:
     """Drops `profile_unused` where expected: a folder's profile fits only some of its files."""
+    if all(notice.code != "profile_unused" for notice in notices):
+        return notices
     used = {
         source.options.profile
         for source in sources.values()

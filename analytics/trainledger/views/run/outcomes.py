@@ -58,10 +58,15 @@ def no_step_sentence(run: Run, wall_s: float) -> str:
     )
 
 
+def least_training_s(longest_s: float | None) -> float:
+    """A short trial trained for under an hour, and under a tenth of the longest run."""
+    return min(HOUR, _TRIAL_SHARE * (longest_s or 0.0))
+
+
 def kinds(runs: Sequence[Run]) -> list[Kind]:
-    """Classifies each run. A short trial trained for under an hour and a tenth of the longest."""
+    """Classifies each run."""
     trained = [run.outline.training_s for run in runs]
-    enough = min(HOUR, _TRIAL_SHARE * max(filter(None, trained), default=0.0))
+    enough = least_training_s(max(filter(None, trained), default=None))
     training, trial, no_step = Kind.TRAINING, Kind.TRIAL, Kind.NO_STEP
     return [
         no_step if has_no_step(run) else training if seconds is None or seconds >= enough else trial

@@ -1,19 +1,21 @@
 """All runs of a workspace at a glance: a sentence, a table and a picture."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from weakref import WeakKeyDictionary
 
-import plotly.graph_objects as go
 import polars as pl
 
-from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Analysis, Run
+from trainledger.books import ACCOUNTS, DEFAULT_PRICE, Analysis, Run, Totals
+from trainledger.records import Source
 from trainledger.units import counted, duration, hours, money, percent
 from trainledger.views import notices
 from trainledger.views.common import theme
-from trainledger.views.run.outcomes import Kind, ending, kinds
+from trainledger.views.run.outcomes import Kind, ending, has_no_step, least_training_s
 from trainledger.views.run.sources import common_folder, distinct_names
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache.keeper import Snapshot
+from trainledger.workspace.query import tables
 from trainledger.workspace.query.run_rows import RunRows
 
 DRAWN = 12
@@ -30,7 +32,8 @@ _NOTABLE_SHARE = 0.1
 _LONGEST_LABEL = 64
 _DESCRIBED = pl.Schema(
     {
-        "run_id": pl.String,
+        "no_step": pl.Boolean,
+        "training_s": pl.Float64,
         "ending": pl.String,
         "offers": pl.Int64,
         "zone_assumed": pl.Boolean,
@@ -39,11 +42,7 @@ _DESCRIBED = pl.Schema(
     }
 )
 _LISTINGS = WeakKeyDictionary[Snapshot, pl.DataFrame]()
-_LATEST_FIRST = """
-SELECT *, unknown_s > 0.01 * wall_s AS gaps
-FROM runs
-ORDER BY end_time DESC NULLS LAST, name DESC, run_id
-"""
+_LATEST_FIRST = "SELECT place FROM runs ORDER BY end_time DESC NULLS LAST, name DESC, run_id"
 
 
 def listing(workspace: Workspace, books: Snapshot | None = None) -> pl.DataFrame:
@@ -53,42 +52,53 @@ def listing(workspace: Workspace, books: Snapshot | None = None) -> pl.DataFrame
     """
     books = books or workspace.keeper.snapshot()
     if (known := _LISTINGS.get(books)) is None:
-        known = _LISTINGS[books] = _list_runs(workspace, books)
+        known = _LISTINGS[books] = _list_runs(books.analysis)
     return known
 
 
-def _list_runs(workspace: Workspace, books: Snapshot) -> pl.DataFrame:
+def _list_runs(analysis: Analysis) -> pl.DataFrame:
     from trainledger.workspace.query import database
 
-    analysis = books.analysis
-    # A word in the folder that all files share would find every run.
-    folder = common_folder(source.path for source in analysis.sources if not source.synthetic)
-    labels = distinct_names(analysis.runs, {source.id: source for source in analysis.sources})
-    described = _DESCRIPTIONS.frame(analysis, folder).with_columns(
-        label=pl.Series([labels[run.id] for run in analysis.runs], dtype=pl.String),
-        kind=pl.Series(kinds(analysis.runs), dtype=pl.String),
+    runs = _ROWS.frame(analysis)
+    is_trial = pl.col("training_s") < least_training_s(runs.select(pl.max("training_s")).item())
+    kind = pl.when("no_step").then(pl.lit(Kind.NO_STEP.value)).when(is_trial)
+    runs = runs.with_columns(
+        gaps=pl.col("unknown_s") > 0.01 * pl.col("wall_s"),
+        kind=kind.then(pl.lit(Kind.TRIAL.value)).otherwise(pl.lit(Kind.TRAINING.value)),
+        label=_labels(analysis, runs["name"]),
     )
-    runs = database.select(workspace, ["runs"], _LATEST_FIRST, books)
-    return runs.join(described, on="run_id", maintain_order="left")
+    keys = runs.select("end_time", "name", "run_id").with_row_index("place")
+    return runs[database.select({"runs": keys}, _LATEST_FIRST)["place"]]
 
 
-def _describe(analysis: Analysis, folder: str) -> pl.DataFrame:
-    sources = {source.id: source for source in analysis.sources}
+def _labels(analysis: Analysis, names: pl.Series) -> pl.Series:
+    places = names.is_duplicated().arg_true()
+    if places.is_empty():
+        return names
+    namesakes = [analysis.runs[at] for at in places]
+    labels = distinct_names(namesakes, analysis.sources_by_id)
+    return names.clone().scatter(places, [labels[run.id] for run in namesakes])
+
+
+def _describe(analysis: Analysis) -> pl.DataFrame:
+    sources = analysis.sources_by_id
     rows = [
         (
-            run.id,
+            has_no_step(run),
+            run.outline.training_s,
             ending(run),
             len(run.offers),
             run.zone_assumed,
             notices.trust_explanation(notices.trust_fields(run, sources, on_page=True)),
-            _search_text(run, (sources[key].path.removeprefix(folder) for key in run.outline.logs)),
+            _search_text(run, (sources[key].path for key in run.outline.logs)),
         )
         for run in analysis.runs
     ]
-    return pl.DataFrame(rows, schema=_DESCRIBED, orient="row")
+    described = pl.DataFrame(rows, schema=_DESCRIBED, orient="row")
+    return tables.build("runs", analysis).collect().hstack(described)
 
 
-_DESCRIPTIONS = RunRows(_describe)
+_ROWS = RunRows(_describe)
 
 
 def _search_text(run: Run, paths: Iterable[str]) -> str:
@@ -96,9 +106,16 @@ def _search_text(run: Run, paths: Iterable[str]) -> str:
     return "\n".join(dict.fromkeys(filter(None, [*words, ending(run)]))).lower()
 
 
-def matching(runs: pl.DataFrame, search: str, trust: str | None, offered: bool) -> pl.DataFrame:
+def matching(
+    runs: pl.DataFrame, sources: Sequence[Source], search: str, trust: str | None, offered: bool
+) -> pl.DataFrame:
     """Returns the runs with every word of `search` in their name, jobs, files or causes."""
-    tests = [pl.col("words").str.contains(word, literal=True) for word in search.lower().split()]
+    tests = []
+    if wanted := search.lower().split():
+        # A word in the folder that all files share would find every run.
+        folder = common_folder(source.path for source in sources if not source.synthetic).lower()
+        words = pl.col("words").str.replace_all(f"\n{folder}/", "\n/", literal=True)
+        tests += [words.str.contains(word, literal=True) for word in wanted]
     tests += [pl.col("trust") == trust] if trust else []
     tests += [pl.col("offers") > 0] if offered else []
     return runs.filter(True, *tests)
@@ -197,37 +214,36 @@ def table(runs: pl.DataFrame, price: float) -> pl.DataFrame:
     return shown.drop(of_steps) if runs.filter(stepped).is_empty() else shown
 
 
-def shares(runs: Sequence[Run], labels: Mapping[str, str]) -> go.Figure:
-    """Draws each run's wall time by account, the first run on top."""
+def shares(runs: Sequence[Run], labels: Mapping[str, str]) -> str:
+    """Draws each run's wall time by account, as HTML: Plotly takes longer to load than the list."""
     totals = [run.totals() for run in runs]
-    names = [theme.literal(_shortened(labels[run.id])) for run in runs]
-    figure = theme.figure(
-        height=120 + 34 * len(runs),
-        barmode="stack",
-        xaxis={"tickformat": ".0%", "range": [0, 1.01], "title": "Share of wall time"},
-        yaxis={
-            "autorange": "reversed",
-            "tickvals": list(range(len(runs))),
-            "ticktext": names,
-            "zeroline": False,
-            "showgrid": False,
-        },
+    keys = (
+        f'<span><i class="tl-swatch" style="background:{theme.ACCOUNT_COLOURS[account]}"></i>'
+        f"{theme.label(account)}</span>"
+        for account in ACCOUNTS
+        if any(total.seconds[account] for total in totals)
     )
-    for account in ACCOUNTS:
-        seconds = [total.seconds[account] for total in totals]
-        parts = [part / (total.wall_s or 1) for part, total in zip(seconds, totals, strict=True)]
-        if any(seconds):
-            figure.add_bar(
-                x=parts,
-                y=list(range(len(runs))),
-                orientation="h",
-                name=theme.label(account),
-                marker_color=theme.ACCOUNT_COLOURS[account],
-                showlegend=True,
-                customdata=[duration(part) for part in seconds],
-                hovertemplate="%{x:.1%} of wall time, %{customdata}",
-            )
-    return figure
+    bars = (
+        f'<span title="{escape(labels[run.id])}">{escape(_shortened(labels[run.id]))}</span>'
+        f'<div class="tl-stack">{"".join(_stretch(total, name) for name in ACCOUNTS)}</div>'
+        for run, total in zip(runs, totals, strict=True)
+    )
+    ticks = "".join(f"<span>{tick}%</span>" for tick in range(0, 101, 25))
+    return (
+        f'<div class="tl-legend">{"".join(keys)}</div><div class="tl-shares">{"".join(bars)}'
+        f'<span>Share of wall time</span><div class="tl-axis">{ticks}</div></div>'
+    )
+
+
+def _stretch(total: Totals, account: str) -> str:
+    if not (seconds := total.seconds[account]):
+        return ""
+    share, colour = seconds / total.wall_s, theme.ACCOUNT_COLOURS[account]
+    meaning = f"{theme.label(account)}: {percent(share)} of wall time, {duration(seconds)}"
+    return (
+        f'<span role="img" aria-label="{escape(meaning)}" title="{escape(meaning)}" '
+        f'style="width:{share:.3%};background:{colour}"></span>'
+    )
 
 
 def _shortened(name: str) -> str:

@@ -100,6 +100,8 @@ class JobRows:
             if not chunk.statistics or chunk.statistics.null_count < chunk.num_values
         }
         rows = pl.read_parquet(content, columns=[c for c in (*COLUMNS, "position") if c in filled])
+        # Polars would copy all columns at once, whenever they meet one that is in a single piece.
+        rows = pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
         blank = {name: kind for name, kind in SCHEMAS["jobs"].items() if name not in filled}
         return rows.with_columns(**{name: pl.lit(None, kind) for name, kind in blank.items()})
 

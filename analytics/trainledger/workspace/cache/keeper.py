@@ -9,11 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from trainledger import pipeline
-from trainledger.books import Analysis, Correction
+from trainledger import ids, pipeline
+from trainledger.books import Analysis, Correction, Place, find_attempt
 from trainledger.deferred import changed
 from trainledger.errors import InputError
 from trainledger.ledger.binding import is_bound
+from trainledger.ledger.outcomes import runs_with_logs
 from trainledger.workspace.cache import sharding
 from trainledger.workspace.cache.batches import UnreadableFile
 from trainledger.workspace.cache.blobs import Blobs, LostBlob
@@ -51,6 +52,12 @@ class Snapshot:
     booked: pipeline.Booked
     books: CachedBooks
     shards: Sequence[ShardBooks]
+
+    def find_attempt(self, key: str | None) -> Place | None:
+        """As `books.find_attempt`, but passes over no other run if the key names a run's log."""
+        booked, runs = self.booked, self.analysis.runs
+        holders = runs_with_logs(booked.rest.runs, booked.by_log, ids.sources_in(key))
+        return find_attempt([runs[booked.rest.runs.index(run)] for run in holders] or runs, key)
 
 
 @dataclass(eq=False)

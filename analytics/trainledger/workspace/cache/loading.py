@@ -20,6 +20,7 @@ from trainledger.books.analysis import Table
 from trainledger.deferred import Deferred, Later, changed, unchecked
 from trainledger.diagnosis.diagnosing import with_groups
 from trainledger.ledger.logs import Surroundings, in_order_of_location
+from trainledger.ledger.outcomes import runs_by_log
 from trainledger.notices import Notice, notice
 from trainledger.records import Reading, Source
 from trainledger.workspace.cache.blobs import Blobs, LostBlob
@@ -104,6 +105,7 @@ class Loader:
         self._runs: dict[object, _Runs] = {}
         self._placed: list[_Placed] = []
         self._grouped: dict[Run, Run] = {}
+        self._by_log: dict[str, list[Run]] = {}
         self._sources: tuple[object, Later[tuple[Source, ...]]] | None = None
         self._steps: dict[str, pl.DataFrame] = {}
         self._fleet: dict[str, tuple[object, Later[pl.DataFrame]]] = {}
@@ -173,8 +175,12 @@ class Loader:
             placed = sorted([*(each for each in placed if each[2] not in leaving), *added])
         earlier = {run: grouped.pop(run) for run in map(_RUN, old)}
         grouped |= {run: earlier.get(run) or with_groups(run, {}) for run in map(_RUN, added)}
+        by_log = self._by_log.copy()  # The runs of one log are always in one shard.
+        for source_id in runs_by_log(earlier):
+            del by_log[source_id]
+        by_log |= runs_by_log(map(_RUN, added))
         self._runs = {key: new.get(key) or self._runs[key] for key in wanted}
-        self._placed, self._grouped = placed, grouped
+        self._placed, self._grouped, self._by_log = placed, grouped, by_log
 
     def _load_runs(
         self, shards: Sequence[ShardBooks], zoneless: frozenset[str], known: Mapping[str, list[Run]]
@@ -221,7 +227,11 @@ class Loader:
         )
         rest = changed(rest, has_jobs="jobs" in books.fleet.tables)
         return pipeline.Booked(
-            rest=rest, recorded=recorded, bound=books.bound, grouped=self._grouped
+            rest=rest,
+            by_log=self._by_log,
+            recorded=recorded,
+            bound=books.bound,
+            grouped=self._grouped,
         ), every
 
     def _table(

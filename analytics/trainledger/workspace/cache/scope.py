@@ -5,6 +5,7 @@ new result, it names the keys and days on which that result could meet or change
 closed shard has any of them, the booking starts again with that shard open.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence, Set
 from functools import cached_property
@@ -16,6 +17,8 @@ from trainledger.workspace.cache.shards import Keys, Shards, hashed, signature
 from trainledger.workspace.store import manifests
 from trainledger.workspace.store.manifests import Import, StoredSource
 
+_FEW_KEYS = 8
+"""Up to this many are found sooner one by one than NumPy is called."""
 _FEW_SHARDS = 50
 """Once a booking's starts have passed over this many shards more than there are, all are opened."""
 
@@ -113,8 +116,12 @@ class Scope:
     def _find(self, hashes: Iterable[int], days: int, open_days: int) -> list[Shard]:
         wanted = np.unique(np.fromiter(hashes if self.closed else (), np.int64))
 
+        singles = wanted.tolist() if wanted.size <= _FEW_KEYS else ()
+
         def has_key(shard: Shard) -> bool:
             held = self.store.keys(shard)[0]
+            if singles and (last := len(view := held.data) - 1) >= 0:
+                return any(view[bisect_left(view, key, 0, last)] == key for key in singles)
             few, many = (wanted, held) if wanted.size < held.size else (held, wanted)
             return bool((many.take(many.searchsorted(few), mode="clip") == few).any())
 

@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
@@ -110,13 +110,11 @@ def _scan(path: Path) -> str:
     return f"read_parquet({_quoted(literal)}, hive_partitioning = false)"
 
 
-def select(
-    workspace: Workspace, names: Iterable[str], sql: str, books: Snapshot | None = None
-) -> pl.DataFrame:
-    """Runs one of Trainledger's own queries over those tables. Users' SQL goes to `sql.query`."""
-    with parquet_files(workspace, names, books) as files, _connected() as database:
-        for name, path in files.items():
-            database.execute(f"CREATE VIEW {name} AS FROM {_scan(path)}")
+def select(frames: Mapping[str, pl.DataFrame], sql: str) -> pl.DataFrame:
+    """Runs one of Trainledger's own queries over these tables. Users' SQL goes to `sql`."""
+    with _connected() as database:
+        for name, frame in frames.items():
+            database.register(name, frame.to_arrow(compat_level=_PLAIN_ARROW))
         return pl.DataFrame(database.sql(sql).pl())
 
 

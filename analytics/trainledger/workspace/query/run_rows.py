@@ -1,7 +1,7 @@
 """Keeps a frame with one row for each run, and builds again only the rows of runs that changed."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import polars as pl
 
@@ -10,21 +10,20 @@ from trainledger.deferred import changed
 
 
 class RunRows:
-    """`build` takes an analysis with some of the runs and any `context`, and gives their rows.
+    """`build` takes an analysis with some of the runs, and gives their rows.
 
     A row has a `run_id`, and may depend on the run's files but on no other run.
     """
 
-    def __init__(self, build: Callable[..., pl.DataFrame]) -> None:
+    def __init__(self, build: Callable[[Analysis], pl.DataFrame]) -> None:
         self._build, self._lock = build, threading.Lock()
-        self._context: tuple[Hashable, ...] = ()
         self._rows: dict[Run, int] = {}
         self._frame = pl.DataFrame()
 
-    def frame(self, analysis: Analysis, *context: Hashable) -> pl.DataFrame:
+    def frame(self, analysis: Analysis) -> pl.DataFrame:
         """Returns the rows of all runs, in their order."""
         with self._lock:
-            runs, known = analysis.runs, self._rows if context == self._context else {}
+            runs, known = analysis.runs, self._rows
             rows = dict(zip(runs, range(len(runs)), strict=True))
             gone = {run.id: run for run in known.keys() - rows.keys()}
             places, stale = list(map(known.get, runs)), list[Run]()
@@ -34,10 +33,10 @@ class RunRows:
                 else:
                     places[at] = self._frame.height + len(stale)
                     stale.append(runs[at])
-            frame = self._build(changed(analysis, runs=tuple(stale)), *context)
+            frame = self._build(changed(analysis, runs=tuple(stale)))
             if len(stale) < len(runs):
                 frame = pl.concat([self._frame, frame], rechunk=True)[pl.Series(places)]
-            self._context, self._frame, self._rows = context, frame, rows
+            self._frame, self._rows = frame, rows
             return frame
 
 

@@ -15,7 +15,6 @@ from trainledger.models.endings import blame, held_s
 from trainledger.records import Clock
 from trainledger.units import HOUR
 from trainledger.views import notices
-from trainledger.workspace.query.run_rows import RunRows
 
 _TYPES: dict[str, Any] = {
     "text": pl.String,
@@ -67,9 +66,6 @@ def build(name: str, analysis: Analysis) -> pl.LazyFrame:
 
 def parts(name: str, analysis: Analysis) -> Iterator[pl.DataFrame]:
     """Yields `build` in pieces, so that the steps of all runs are never in memory together."""
-    if name == "runs":
-        yield _RUN_ROWS.frame(analysis)
-        return
     runs, steps = list[Run](), 0
     for run in analysis.runs if name in ("steps", "entries") else ():
         if runs and steps + run.outline.step_records > _PART_STEPS:
@@ -89,7 +85,7 @@ def _fields(record: Any) -> dict[str, Any]:
 
 
 def _runs(analysis: Analysis) -> _Rows:
-    sources = {source.id: source for source in analysis.sources}
+    sources = analysis.sources_by_id
     for run in analysis.runs:
         totals = run.totals()
         hours, timed = totals.accelerator_hours, totals.wall_s > 0
@@ -232,7 +228,6 @@ def _faults(analysis: Analysis) -> list[pl.LazyFrame]:
     return [analysis.faults.lazy().with_columns(end_time="end", offset_s=offset, down_s=down)]
 
 
-_RUN_ROWS = RunRows(lambda analysis: build("runs", analysis).collect())
 _ROWS: dict[str, Callable[[Analysis], _Rows]] = {
     "runs": _runs,
     "attempts": _attempts,
