@@ -46,3 +46,16 @@ def test_errors_between_records_are_kept_and_torn_records_counted(read):
     reading = read("".join(trial(0, "success")[:5]) + error + line(60, "eval_stop")[:40])
     assert reading["signals"]["line"].to_list() == [6]
     assert reading.source.rejected == 1
+
+
+def test_an_uncaught_exception_ends_an_unfinished_trial(read):
+    crash = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nKeyError: 1\n'
+    unfinished = "".join(trial(0, "success")[:-1])
+    reading = read(unfinished + crash)
+    assert reading["events"].filter(kind="end").select("line", "name").rows() == [(9, "crashed")]
+    assert reading["signals"]["uncaught"].to_list() == [True]
+    assert (
+        read(unfinished + f"Exception ignored in: <x>\n{crash}")["events"]
+        .filter(kind="end")
+        .is_empty()
+    )

@@ -65,3 +65,70 @@ def test_a_line_reads_the_same_alone_as_among_many(line):
     assert find_timestamps([line])[0] == find_timestamps(many)[0]
     alone, among = (identity.find_events([1, 2], texts) for texts in ([line], many))
     assert [(m.name, m.value) for m in alone] == [(m.name, m.value) for m in among]
+
+
+def test_a_table_of_layers_is_no_training(booked):
+    rows = [f"│ {n} │ net.loss_{'ab'[n % 2]} │ Linear │ 2.4 M │ train │" for n in range(40)]
+    assert booked([*rows, *CRASH]).last_step is None
+
+
+def test_bare_bars_between_epochs_of_step_lines_are_validations(booked):
+    lines = []
+    for epoch in range(4):
+        lines += [
+            f"Epoch: [{epoch}][{n:2}/10] Time 30.0 Loss {9 - n / 9:.3f}" for n in range(1, 11)
+        ]
+        lines += [f"{n * 2}%|#| {n}/50 [00:{n:02}<00:00, 1.00it/s]" for n in range(51)]
+    run = booked(lines)
+    assert (run.last_step, run.seconds["productive"]) == (40, 1200)
+
+
+def test_a_bare_bar_that_takes_turns_with_validations_trains(booked):
+    training = [f"{n * 2}%|#| {n}/50 [00:{n:02}<00:00, 1.00it/s]" for n in range(51)]
+    validation = "Running validation: 100%|#| 9/9 [00:09<00:00, 1.00it/s]"
+    assert booked([*training, validation] * 4).last_step == 200
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Training complete. Best validation accuracy: 20.48%",
+        "Training finished, model saved to out/final.pt",
+        "Early stopping triggered after 50 epochs with no improvement.",
+        "Epoch: 100%|##| 10/10 [09:20<00:00, 56.05s/it]",
+    ],
+)
+def test_a_finish_counts_whatever_else_its_line_says(booked, line):
+    assert booked([*steps(1, 40), line]).completed
+
+
+def test_an_epochs_time_is_not_shared_with_the_launch_before_it(read):
+    def epochs(count, timed):
+        for epoch in range(1, count + 1):
+            yield f"Epoch {epoch}/9 started"
+            yield from (f"step={n}/100 loss={9 - epoch - n / 200:.3f}" for n in range(20, 101, 20))
+            yield f"Epoch finished, avg_loss=0.5{', time=50.0s' * timed}"
+
+    runs = pipeline.analyze([read([*epochs(9, False), *epochs(9, True)])]).runs
+    assert sorted(run.totals().wall_s or 0 for run in runs) == [0, 450]
+
+
+def test_a_later_launch_does_not_start_on_the_bars_of_the_one_before(read):
+    def launch(pace_s):
+        yield "Loading the data set"
+        for epoch in range(3):
+            for n in (30, 40):
+                yield f"Epoch {epoch}: 9%|#| {n}/40 [{n * pace_s // 60:02}:00<?, 1it/s, loss=1.5]"
+
+    runs = pipeline.analyze([read([*launch(6), *launch(12)])]).runs
+    assert sum(run.totals().wall_s for run in runs) == 3 * 240 + 3 * 480
+
+
+def test_the_first_validation_of_the_next_launch_does_not_fill_the_night(read, at):
+    def epoch(number, seconds):
+        yield f"{at(seconds)} - Average validation loss: 9.25"
+        yield f"{at(seconds)} - Epoch {number}: Train Loss = {9 - number / 7:.3f}"
+
+    ends = [(1, 600), (2, 1200), (3, 1800), (4, 2400), (1, 50_000), (2, 50_600), (3, 51_200)]
+    runs = pipeline.analyze([read([line for end in ends for line in epoch(*end)])]).runs
+    assert sum(run.totals().seconds["evaluation"] for run in runs) < 600

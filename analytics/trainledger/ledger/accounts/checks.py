@@ -55,6 +55,8 @@ def find_doubts(draft: AttemptDraft, timeline: Timeline | None, extent: Extent) 
         yield Doubt(worked, end, Unknown.TIME_UNEXPLAINED)
     if _steps_take_no_time(timeline, worked - began):
         yield Doubt(start, end, Unknown.TIME_UNEXPLAINED)
+    if _overlong_last_pause(timeline):
+        yield Doubt(float(timeline.bounds[-1]), end, Unknown.TIME_UNEXPLAINED)
     if draft.buffered_steps:
         yield Doubt(
             worked, min(end, worked + draft.buffered_steps * timeline.pace_s), Unknown.LOG_STOPS
@@ -95,8 +97,21 @@ def _steps_take_no_time(timeline: Timeline, training_s: float) -> bool:
     """Returns whether guessed steps fill so little of the loop that they must be misread."""
     blocks = (block for block in (*timeline.timed, *timeline.untimed) if block.basis == "inferred")
     paused = sum(block.end - block.start for block in blocks if block.account == "evaluation")
-    guessed = timeline.draft.lead.source.inferred and training_s > _SLACK_S
-    return guessed and paused > (1 - _LEAST_SHARE) * training_s
+    crowded_out = training_s > _SLACK_S and paused > (1 - _LEAST_SHARE) * training_s
+    instant = timeline.work.size > 1 and not timeline.work.sum() > 0
+    return timeline.draft.lead.source.inferred and (crowded_out or instant)
+
+
+def _overlong_last_pause(timeline: Timeline) -> bool:
+    """Returns whether a guessed pause after the last step far outlasts every gap between steps.
+
+    Only its closing line is logged, and that may belong to the next launch.
+    """
+    draft, gaps = timeline.draft, np.diff(timeline.bounds)
+    tail_s = timeline.last_work.time - timeline.bounds[-1]
+    unopened = any(p.after == draft.last_step and p.length is None for p in draft.pauses)
+    is_long = tail_s > max(_USUAL_OVERHEAD_S, 10 * gaps.max(), gaps.sum())
+    return bool(draft.lead.source.inferred and unopened and is_long)
 
 
 def _leaves_time_unexplained(timeline: Timeline, wall_s: float) -> bool:

@@ -151,9 +151,10 @@ class AttemptDraft:
     @property
     def trained_unseen(self) -> bool:
         """Whether it has no step line, yet saves a step beyond the one that it began from."""
-        if self.steps.size or self.base is None:
+        saved = [save.step or 0 for save in self.saves if save.step_stated]
+        if self.steps.size or not saved:
             return False
-        return any(save.step_stated and (save.step or 0) > self.base + 1 for save in self.saves)
+        return max(saved) > (min(saved) if self.base is None else self.base) + 1
 
     @property
     def lacks_start_up(self) -> bool:

@@ -217,8 +217,12 @@ def _fuller_launches(
         return copied
     if is_tracker(launch.lead):
         return [other for other in launches if _spans_training(launch, other)]
-    return _counterparts(launch, launch_index.of(launch.lead)) or _matching_progress_bars(
-        launch, launches
+    related = launch_index.of(launch.lead)
+    undated = (other for other in launches if other.lead.clock == Clock.RELATIVE)
+    return (
+        _counterparts(launch, related)
+        or _matching_progress_bars(launch, related)[:1]  # The trainings of a sweep are much alike.
+        or _matching_progress_bars(launch, undated)
     )
 
 
@@ -263,21 +267,27 @@ def _counterparts(launch: Launch, related: list[Launch]) -> list[Launch]:
 
 
 def _matching_progress_bars(launch: Launch, others: Iterable[Launch]) -> list[Launch]:
-    """Returns the launches whose progress bar ends at the step and total time stated here."""
+    """Returns the launches whose bar ends at the step and time stated here, the closest first."""
     lead = launch.lead
     total_s = next((m.duration_s for m in lead.marks if m.kind == Event.END and m.duration_s), None)
     if lead.stamped or not total_s:
         return []
+    off_s = {other: abs(_loop_s(other.lead) - total_s) for other in others if other.lead.stamped}
     return [
         other
-        for other in others
-        if other.lead.clock == Clock.RELATIVE and other.lead.stamped
-        if abs(other.lead.steps["time"][-1] - total_s) <= 3 + total_s / 200
+        for other in sorted(off_s, key=off_s.__getitem__)
+        if off_s[other] <= 3 + total_s / 200
         and abs(other.lead.steps["step"][-1] / max(lead.steps["step"][-1], 1) - 1) <= 0.02
         and _is_other_stream(lead, other.lead)
         and not other.excludes(lead, launch.job_id)
         and names.are_near(lead.source.folder, other.lead.source.folder)
     ]
+
+
+def _loop_s(piece: Piece) -> float:
+    """Returns the time from the start of a piece's training loop to its last step."""
+    began = next((m.time for m in piece.marks if m.kind == Event.TRAIN_START and m.time), 0.0)
+    return float(piece.steps["time"][-1] - began)
 
 
 def _is_other_stream(first: Piece, second: Piece) -> bool:

@@ -12,7 +12,7 @@ from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import FlatObjects
 from trainledger.readers.json.values import Object, as_number, decode
-from trainledger.readers.text import launchers
+from trainledger.readers.text import launchers, tracebacks
 from trainledger.readers.text.grammar import Hint
 from trainledger.records import Clock, Ending, Event, Setting, table
 
@@ -25,6 +25,7 @@ _KINDS = {
     "run_stop": Event.END,
 }
 _GAP_S = 60.0
+_TAIL_BYTES = 1 << 20
 _ENDINGS = [r for r in launchers.RULES if r.kind == Event.END and r.hint != Hint.GUESSED]
 _ENDING_LITERALS = [rule.literal for rule in _ENDINGS]
 
@@ -71,11 +72,12 @@ def _read(file: Input) -> Parsed | None:
     entries = FlatObjects(file)
     records: list[_Record] = []
     endings: list[Object] = []
-    signals = [table("signals")]
+    signals, tail = [table("signals")], b""
     for chunk in file.chunks():
         lines = pl.Series("text", chunk.decode(errors="replace").removesuffix("\n").split("\n"))
         numbered = lines.to_frame().with_row_index("line", entries.lines + 1)
         entries.lines += len(lines)
+        tail = (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         own = lines.str.contains(_MARK, literal=True)
         records += _records(numbered.filter(own), entries)
         endings += _endings(numbered.filter(~own & lines.str.contains_any(_ENDING_LITERALS)))
@@ -90,14 +92,18 @@ def _read(file: Input) -> Parsed | None:
     for trial in _split_into_trials(sorted(records, key=lambda record: record.time)):
         steps += _logged_steps(trial) or _coarse_steps(trial, notices)
         events += _events(trial)
+    raised = []
     if not trial.first("run_stop"):
         last_line = max(record.line for record in trial.records)
+        raised = [e for e in tracebacks.raised_in(tail, entries.lines) if e.line > last_line]
+        fatal = (tracebacks.ending_of(error) for error in raised if error.uncaught)
+        endings += [{"line": end.line, "kind": end.kind, "name": end.name} for end in fatal]
         events += [ending for ending in endings if ending["line"] > last_line][:1]
     return Parsed(
         tables={
             "steps": table("steps", steps),
             "events": table("events", events),
-            "signals": pl.concat(signals),
+            "signals": tracebacks.with_outcomes(pl.concat(signals), raised),
         },
         lines=entries.lines,
         recognised=len({record.line for record in records}),

@@ -48,7 +48,10 @@ def opened_again(log: Log, launch: CurrentLaunch, at: int) -> bool:
     if _is_held_back(log, launch, at):
         return False
     if event.hint == Hint.ONCE and event.value in launch.openings:
-        return True
+        # Where ranks are numbered wrongly, two print what only the first should.
+        apart_s = log.time_from(at) - launch.openings[event.value].time
+        at_once = is_announcement(event) and apart_s == 0
+        return launch.trained or launch.ending is not None or not at_once
     if not launch.trained:
         if event.value in log.routine_openings and launch.ending is None:
             return False

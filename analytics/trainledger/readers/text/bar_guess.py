@@ -20,6 +20,8 @@ _TRAINER = (
 )
 _INFERENCE = r"(?i)Running (?:Prediction|Evaluation)|for open-end generation|\binference\b"
 _LONG_BAR_S = 120
+_LEAST_VALIDATIONS = 3
+"""A bar that takes turns with this many bars of validation is a training loop's."""
 _KERAS = r"^ *([0-9]+)/{total} (?:\[[=>.]+\] -|━+|-) .*loss"
 
 BarGroup = dict[str, Any]
@@ -79,6 +81,7 @@ def _tqdm_bar(texts: pl.DataFrame) -> Bar | None:
     """
     drawn = bars.drawings(texts).with_columns(pl.col("total").fill_null(0))
     has_loss, label = TEXT.str.contains(_LOSS), pl.col("label")
+    validations = drawn.filter(pl.col("evaluates") & (pl.col("count") == pl.col("total")))
     drawn = drawn.filter(~pl.col("evaluates") & (has_loss | ~pl.col("prepares")))
     seconds = pl.col("seconds")
     kinds = (
@@ -91,6 +94,7 @@ def _tqdm_bar(texts: pl.DataFrame) -> Bar | None:
             .when(((label == "") | label.str.contains(_FIGURE)).all() & (pl.first("total") > 0))
             .then(0),
             seconds=seconds.filter((seconds.shift(-1) < seconds).fill_null(True)).sum(),
+            longest_s=seconds.max(),
             word=label.str.extract("[A-Za-z]+", 0).drop_nulls().last(),
             first=pl.min("row"),
             last=pl.max("row"),
@@ -105,9 +109,14 @@ def _tqdm_bar(texts: pl.DataFrame) -> Bar | None:
     if inner := next((kind for kind in others if _is_batch_bar(kind, best)), None):
         best, others = inner, []
     interrupted = _is_interrupted_evenly(drawn.filter(pl.col("total") == best["total"]))
-    if not best["rank"] and not _is_training_job(texts["text"], best, interrupted=interrupted):
+    own_rows = drawn.filter(pl.col("total") == best["total"])["row"]
+    takes_turns = own_rows.search_sorted(validations["row"]).n_unique() >= _LEAST_VALIDATIONS
+    is_named = best["rank"] or takes_turns
+    if not (is_named or _is_training_job(texts["text"], best, interrupted=interrupted)):
         return None
-    chosen = [best]
+    chosen, whole_run = [best], interrupted and not best["rank"]
+    if whole_run:  # Each launch has one training bar, and those of a sweep differ in length.
+        chosen += [kind for kind in others if 2 * kind["longest_s"] >= best["longest_s"]]
     for kind in others:  # The same loop over other data, before or after.
         alike = best["rank"] and (kind["rank"], kind["word"]) == (best["rank"], best["word"])
         if alike and all(kind["last"] < c["first"] or c["last"] < kind["first"] for c in chosen):
@@ -122,7 +131,7 @@ def _tqdm_bar(texts: pl.DataFrame) -> Bar | None:
     own = drawn.filter(pl.col("total").is_in(totals))
     if texts["text"].str.contains(patterns["step"]).sum() > own.height:
         patterns["skip"] = rf"{bars.EVALUATION_LABEL}|{bars.OTHER_LABEL}"
-    return Bar(patterns, own, labelled=best["rank"] > 0, whole_run=interrupted and not best["rank"])
+    return Bar(patterns, own, labelled=best["rank"] > 0, whole_run=whole_run)
 
 
 def _is_batch_bar(kind: BarGroup, outer: BarGroup) -> bool:

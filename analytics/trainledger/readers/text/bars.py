@@ -99,6 +99,32 @@ def evaluation_ends(
     ]
 
 
+def without_late_reports(
+    events: list[MatchedEvent], drawn: list[MatchedEvent], steps: pl.DataFrame
+) -> list[MatchedEvent]:
+    """Drops the reports of evaluations whose bars, which are `drawn`, stand at earlier steps.
+
+    Standard output is buffered and the bars are not, so a report can come many steps late.
+    """
+
+    def place(event: MatchedEvent) -> int:
+        return int(lines.searchsorted(event.line, "right"))
+
+    lines = steps["line"].to_numpy()
+    reports = [event for event in events if event.kind == Event.WORK_END and event.duration_s]
+    in_time = {*map(place, reports)} & {*map(place, drawn)}
+    owed_s, late, by_bar = 0.0, set(), {*map(id, drawn)}
+    for event in sorted([*drawn, *reports], key=lambda event: event.line):
+        if place(event) in in_time or not event.duration_s:
+            continue
+        if id(event) in by_bar:
+            owed_s += 1.1 * event.duration_s + 2  # A bar misses an evaluation's first batch.
+        elif event.duration_s <= owed_s:
+            owed_s -= event.duration_s
+            late.add(id(event))
+    return [event for event in events if id(event) not in late]
+
+
 def training_only(frame: pl.DataFrame, events: Sequence[MatchedEvent]) -> pl.DataFrame:
     """Drops the bars of evaluation and data loading, which count to other totals.
 
@@ -116,6 +142,15 @@ def training_only(frame: pl.DataFrame, events: Sequence[MatchedEvent]) -> pl.Dat
         inner = {*inner_loops.nested_totals(frame), *inner_loops.totals_amid_training(running)}
         totals += list(set(running["total"]) - inner)
     if not totals:
-        longest = frame.drop_nulls("total").sort("elapsed_s", nulls_last=False)
-        totals = longest["total"].tail(1).to_list()
+        totals = _longest_of_each_launch(frame.drop_nulls("total"), events)
     return frame.filter(pl.col("step").is_null() | total.is_in(totals))
+
+
+def _longest_of_each_launch(drawn: pl.DataFrame, events: Sequence[MatchedEvent]) -> list[int]:
+    """Returns the totals of the longest bar, and of those like it in a script's other trainings."""
+    openings = [event.line for event in events if event.kind == Event.LAUNCH]
+    launch = np.searchsorted(openings, drawn["line"].to_numpy())
+    seconds = pl.col("elapsed_s").fill_null(0)
+    longest = drawn.with_columns(launch=launch).sort(seconds, maintain_order=True)
+    longest = longest.group_by("launch").last()
+    return longest.filter(2 * seconds >= seconds.max())["total"].to_list()

@@ -143,6 +143,10 @@ def _origins(steps: pl.DataFrame, events: list[MatchedEvent]) -> tuple[Floats, i
     if not above:
         return None
     clock = above[-1].clock
+    if steps.height == 1:  # A bar's last state is drawn on exit, below all that its loop logged.
+        times = np.array([event.time for event in above if event.clock == clock])
+        if (silences := np.flatnonzero(np.diff(times) >= max(seconds[0], MINUTE))).size:
+            return times[silences[-1:]], clock
     opens = np.append(True, np.diff(laps) != 0)
     lap = np.cumsum(opens) - 1
     bounds = np.full(lap[-1] + 1, -np.inf)

@@ -128,7 +128,7 @@ def _is_printed_inside_bar(patterns: Patterns, bar: bar_guess.Bar, lines: pl.Ser
     """Returns whether a bar without a label is the loop that prints the step lines, not a
     validation.
     """
-    if re.match(r"(?i)\\bep", patterns["step"]):
+    if "epoch" not in patterns and re.match(r"(?i)\\bep", patterns["step"]):
         return True
     is_step = lines.str.contains(patterns["step"]) & ~lines.str.contains(bars.DRAWING)
     above = np.searchsorted(bar.drawings["row"].to_numpy(), is_step.arg_true().to_numpy()) - 1

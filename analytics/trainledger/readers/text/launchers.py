@@ -13,6 +13,7 @@ from trainledger.readers.text import job_reports, tracebacks
 from trainledger.readers.text.false_starts import any_exit
 from trainledger.readers.text.grammar import TEXT, EventRule, Hint, MatchedEvent
 from trainledger.records import IMPLIED, Clock, Ending, Event, Setting
+from trainledger.units import MINUTE
 
 _RUNTIME = r"(?:[0-9T:.+-]{19,}Z? (?:std(?:out|err) [FP] )?)?"
 _LABEL = rf"^{_RUNTIME} *[0-9]{{1,6}}: "
@@ -99,13 +100,20 @@ def with_kill_times(events: list[MatchedEvent], steps: pl.DataFrame) -> pl.DataF
 def settle_step_cancel(events: list[MatchedEvent]) -> None:
     """Turns Slurm's kill of a job step from a crash into a cancel, where it came from outside.
 
-    That is so if srun answers the kill, and names no task that failed.
+    That is so if srun answers the kill, and names no task that failed. A step that did fail stays
+    the ending, even if its job hangs on until it is killed too.
     """
-    first = next((m for m in events if m.kind == Event.END or m.name == ABORTED), None)
     ends = [event for event in events if event.kind == Event.END]
-    answered = first is not None and first.name == ABORTED
-    if answered and ends and _is_slurm_kill(ends[0]) and ends[0].name == Ending.CRASHED:
-        ends[0].name = Ending.CANCELLED
+    others = (
+        m for m in events if m.name == ABORTED or (m.kind == Event.END and not _is_slurm_kill(m))
+    )
+    first = next(others, None)
+    kills = list(filter(_is_slurm_kill, ends))
+    if kills and kills[0].name == Ending.CRASHED:
+        if first is not None and first.name == ABORTED and kills[0] is ends[0]:
+            kills[0].name = Ending.CANCELLED
+        elif kills[0] is not ends[0] and kills[-1].time - kills[0].time > MINUTE:
+            kills[0].hint = None
     for event in events:
         event.name = None if event.name == ABORTED else event.name
 
@@ -240,7 +248,7 @@ RULES = (
         hint=Hint.GUESSED,
     ),
     EventRule("nohup: ignoring input", Event.LAUNCH, "", IMPLIED, Hint.ONCE),
-    EventRule("Run data is saved locally in", Event.LAUNCH, "", IMPLIED, Hint.WEAK),
+    EventRule("Run data is saved locally in", Event.LAUNCH, "", IMPLIED, Hint.GUESSED),
     EventRule("Started a local Ray instance", Event.LAUNCH, "", IMPLIED, Hint.WEAK),
     *job_reports.RULES,
     EventRule("failed (exitcode", Event.END, "local_rank", Ending.CRASHED),

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainledger.readers.text.grammar import MatchedEvent, setting
+from trainledger.readers.text.grammar import Hint, MatchedEvent, setting
 from trainledger.records import Ending, Event, Setting
 
 _ROUNDING = 0.006
@@ -30,14 +30,17 @@ def number_loss_lines(frame: pl.DataFrame, events: list[MatchedEvent]) -> pl.Dat
     parts = []
     for low, high in pairwise(edges):
         above, below = lines[low - 1] if low else 0, lines[high] if high < len(lines) else np.inf
+        ends = (m.line for m in events if m.name == Ending.COMPLETED and m.line < lines[low])
+        above = max(above, *ends, 0)  # The summary of the training before says nothing of this one.
         own = [event for event in events if above < event.line < below]
         parts.append(_number_launch(losses[int(low) : int(high)], own, events))
     numbered = pl.concat(parts, how="diagonal_relaxed")
     if numbered["step"].count():
         return numbered
     unseen = setting(Setting.STEPS_OPTIONAL, "true")
-    unseen.line = int(lines[0])
-    insort(events, unseen, key=lambda event: event.line)
+    for event in (MatchedEvent(Event.INITIALISED, hint=Hint.GUESSED), unseen):
+        event.line = int(lines[0])
+        insort(events, event, key=lambda event: event.line)
     return frame.with_columns(pl.col("step", "elapsed_s") * 0)
 
 
@@ -72,6 +75,11 @@ def _number_launch(
         return losses
     evaluations = (m for m in own if m.kind == Event.WORK_END and lines[0] < m.line < ends[0].line)
     training_s = (ends[0].duration_s or 0.0) - sum(m.duration_s or 0.0 for m in evaluations)
+    for event in own:  # A total from a rate with three decimals is no more exact than that.
+        if event.name == Setting.LAST_STEP and event.hint == Hint.WEAK:
+            off = abs(int(event.value or 0) - steps[-1])
+            is_rounding = off <= 0.0005 * (ends[0].duration_s or 0.0) + 0.5
+            event.value = str(steps[-1]) if is_rounding else event.value
     last = max(int(steps[-1]), min(_declared_last_step(own) or 0, int(steps[-1]) + interval - 1))
     if last > steps[-1]:
         tail = losses[-1].select("line", step=pl.lit(last, pl.Int64))

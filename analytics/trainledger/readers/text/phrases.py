@@ -21,11 +21,13 @@ KINDS = {
     "evaluation": Event.WORK_END,
     "finish": Event.END,
 }
-"""The first of these patterns that matches a line decides."""
+"""The first of these patterns that matches a line decides. A finish may share its line."""
 
 _STATE = r"(?:checkpoint|ckpt|model|snapshot|weights|state|network|\.pth?\b|\.safetensors)"
 _BARE_END = r"(?:^\W*|[\]|>-] |INFO\W+)(?:all )?(?:done|finished)(?:[.!]|\W*$)"
 """Job scripts say this after a crash too, so it shows no more than a clean exit."""
+_EPOCHS_DONE = r"^\s*epochs?: +100%\|"
+"""The bar of epochs, around those of their batches."""
 USUAL = {
     "resume": r"(?i)\bresum(?:ed|ing)\b|\bresume (?:from|training|checkpoint)\b"
     r"|\b(?:restored|restoring|continuing|continue training) .*(?:step|iter|epoch|checkpoint|ckpt)"
@@ -36,7 +38,7 @@ USUAL = {
     "save": rf"(?i)\b(?:saving|writing|dumping)\b.*{_STATE}|{_STATE}.*\bsaving\b"
     rf"|\bsave (?:the |best )*{_STATE}s?(?: (?:to|at|in)\b|\W*$)"
     r"|\b(?:snapshott|checkpoint)ing (?:to|at)\b",
-    "evaluation": r"(?i)\b(?:val|valid|validation|eval|evaluation|test|dev)[^a-z].*"
+    "evaluation": r"(?i)(?:\b|_)(?:val|valid|validation|eval|evaluation|test|dev)[^a-z].*"
     r"(?:loss|ppl|acc[a-z]*|iou|bleu|map\b|psnr|f1|error|total time)[^a-z]*[0-9]"
     r"|\b(?:validating|evaluating|(?:running|start\w*) (?:validation|evaluation))\b"
     r"|\b(?:validation|evaluation) (?:took|(?:done|finished|completed) in) "
@@ -47,7 +49,7 @@ USUAL = {
     r"|\btotal (?:train|training|running)(?: and \w+)? time"
     r"|\btraining time [0-9]+(?::| day)|\b[0-9]+ epochs completed in"
     r"|\bearly.?stop(?:ping|ped)?(?: triggered| (?:at|after|due to|because) |[.!]*$)"
-    rf"|训练(?:完成|结束)|{_BARE_END}",
+    rf"|\bstopping.early\b|训练(?:完成|结束)|{_EPOCHS_DONE}|{_BARE_END}",
 }
 """The phrases that most trainers use for each event."""
 
@@ -55,7 +57,7 @@ USUAL = {
 _CLUES = (
     "(?i)resum|restor|continu|loaded|sav[ei]|stored|writing|wrote|dumping|snapshot|checkpoint"
     "|val|test|dev|training|train time|running time|tuning|optimization|completed"
-    "|done|finished|early|保存|训练|验证"
+    "|done|finished|early|: +100%|保存|训练|验证"
 )
 _DENIAL = re.compile(
     r"(?<![\w/.-])(?:no|not|cannot|fail\w*|skip\w*|will|would|unable|tokenizer|config\w*|if|def"
@@ -63,6 +65,8 @@ _DENIAL = re.compile(
     r"|\.(?:png|jpe?g|pdf|csv|jsonl?|txt|html|ya?ml|onnx)\b\W*$|^\s*(?:File \"|#[^#]*$)",
     re.IGNORECASE,
 )
+_BESIDE_A_FINISH = ("saved", "save", "evaluation")
+_EARLY_STOP = re.compile(r"(?i)early.?stop(?:ping|ped)? triggered")
 _OF_AN_EPOCH = re.compile(r"(?i)\b(?:epoch|fold|round|stage|task|layer)\b")
 _PATH = re.compile(
     r"""(?<![\w/.~-])[\w.~-]*(?:/[\w.=+@-]+)+/?|[\w.=-]+\.(?:pth?|ckpt|tar|bin|h5|safetensors)\b"""
@@ -113,10 +117,12 @@ def find_events(
         )
         .str.replace_all(",", "")
         .cast(pl.Int64, strict=False),
+        finishes=matches.get("finish", pl.lit(False)),
     )
     return [
         event
-        for line, text, name, stated in found.iter_rows()
+        for line, text, first, stated, finishes in found.iter_rows()
+        for name in (first, *["finish"] * (finishes and first in _BESIDE_A_FINISH))
         if name == "launch" or not _is_negated(text, name, given[name])
         for event in _events_on_line(line, text, name, stated, guessed)
     ]
@@ -143,6 +149,8 @@ def drop_routine_finishes(events: list[MatchedEvent], steps: pl.DataFrame) -> No
 def _is_negated(text: str, name: str, pattern: str) -> bool:
     """Returns whether a usual phrase is about something that did not happen, or has yet to."""
     if pattern != USUAL.get(name):
+        return False
+    if name == "finish" and (_EARLY_STOP.search(text) or re.match(_EPOCHS_DONE, text, re.I)):
         return False
     if name == "finish" and _OF_AN_EPOCH.search(text[-60:]) and "early" not in text.lower():
         return True

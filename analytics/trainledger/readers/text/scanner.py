@@ -210,7 +210,8 @@ class _Scanner:
         )
         steps = step_counter.build_step_records(steps, spec)
         if self.late_bars and steps.height:
-            events += bars.evaluation_ends(pl.concat(self.late_bars), steps, totals)
+            drawn = bars.evaluation_ends(pl.concat(self.late_bars), steps, totals)
+            events[:] = bars.without_late_reports(events, drawn, steps) + drawn
             events.sort(key=lambda event: event.line)
         if self.of_day is not None:
             steps = time_of_day.count_from_first(steps, events)

@@ -133,12 +133,12 @@ def _with_spread_times(frame: pl.DataFrame) -> pl.DataFrame:
     step = frame["step"].to_numpy()
     interval = _interval(step)
     gains = np.diff(step, prepend=step[0] + 1)
-    gains = np.where(gains < 0, np.clip(step, 1, interval), gains)
-    frame = frame.with_columns(gain=gains)
+    fell = pl.Series(gains < 0)
+    frame = frame.with_columns(gain=np.where(fell, np.clip(step, 1, interval), gains))
     gain, spread = pl.col("gain"), []
     if "epoch_s" in frame.columns:
         ends = pl.col("epoch_s").is_not_null()
-        epoch = ends.shift(fill_value=False).cum_sum()
+        epoch = (ends.shift(fill_value=False) | fell).cum_sum()
         each = (pl.col("epoch_s").last() / gain.sum()).over(epoch)
         spread.append(pl.when(each.is_finite() & (each > 0)).then(each))
     if "span_s" in frame.columns:
@@ -225,6 +225,7 @@ def _on_one_clock(
         unseen = np.diff(epoch) * lengths[:-1] - step[:-1]
         lap_s = lap_s + unseen.clip(0) * lap_s / step[:-1].clip(1) * (step[:-1] > 0)
     carried = np.append(0, np.cumsum(np.where(back & turns, lap_s, 0)))
-    restarted = np.maximum.accumulate(np.where(np.append(False, back & ~turns), carried, 0))
+    relaunched = np.append(False, (back & ~turns) | (np.diff(epoch) < 0))
+    restarted = np.maximum.accumulate(np.where(relaunched, carried, 0))
     laps = pl.Series("lap_s", carried - restarted)
     return frame.with_columns(_ELAPSED + laps, laps)

@@ -204,7 +204,9 @@ def _score(slot: Slot, lines: list[str]) -> float:
     even = np.unique(rises, return_counts=True)[1].max() / len(rises)
     tried = [lines[row] for row in slot.rows[:: max(1, len(slot.rows) // 20)]]
     with_loss = sum(bool(_LOSS.search(line)) for line in tried) > len(tried) / 2
-    figures = sum(bool(re.search(r"\d\.\d", line)) for line in tried) > len(tried) / 2
+    # A table of layers gives their sizes to one decimal, and no metric is printed that coarsely.
+    figure = r"\d\.\d" if prior >= 1 else r"\d\.\d\d"
+    figures = sum(bool(re.search(figure, line)) for line in tried) > len(tried) / 2
     with_loss = with_loss and (figures or prior >= 4)
     has_timestamp = _TIMESTAMP_PLACEHOLDER in tried[0]
     trains = bool(re.search(r"\btrain|\blr\b", tried[0], re.IGNORECASE))

@@ -47,7 +47,8 @@ _MEANS = tuple(
     for pattern in (rf"(?i)\b({unit}{_SEPARATOR}{_FIGURE})", rf"(?i)({_FIGURE} ?{unit})")
 )
 EPOCH_TIME = (
-    r"(?i)\bepoch\b[^a-z]*(?:(?:train\w*|total|cost|completed|finished|done)[^a-z]+)*"
+    r"(?i)\bepoch\b[^a-z]*(?:(?:train\w*|total|cost)[^a-z]+)*"
+    r"(?:(?:completed?|finished|done)[^a-z]+(?:[^|]*?[ ,|])??)?"
     rf"(?:(?:time|duration)(?: taken)?{_SEPARATOR}|(?:took|takes|in) )({_WITH_UNIT}|{_FIGURE})"
 )
 

@@ -4,12 +4,12 @@ import re
 
 from trainledger.records import Event
 
-# Dates in paths, forecasts, a job's time in the queue, and the build dates of kernels and tools.
+# Dates in paths and W&B's run names, forecasts, a job's time in the queue, and build dates.
 _QUOTED = re.compile(
     r"(?:/\S*|\b(?:eta|etc|estimat\w+|expect\w+|until|deadline|expir\w+)\b[^|,]{0,30})$"
     r"|\b(?:SMP|built|build|compiled|last login|modif\w+)"
     r"|[a-z]{3} .*\w=$|(?:Submit|Eligible|Accrue)Time=$"
-    r"|\((?:default|main|tags/\S+),|^Date: {3}",
+    r"|\((?:default|main|tags/\S+),|^Date: {3}|wandb: ",
     re.IGNORECASE,
 )
 _SCRIPT = re.compile(

@@ -1,7 +1,7 @@
 """Tells a traceback that ended its process from one that was only printed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -43,6 +43,7 @@ _ANY, _WRAPPER, _PEER_LOST = "python-other-error", "wrapped-exception", "peer-lo
 _ORPHANED = "child-killed"
 """A spawned process whose parent dies finds its pickle cut short. No file is at fault."""
 _FIRST_FRAME_BYTES, _LAST_FRAME_BYTES, _CHAIN_BYTES = 3000, 1000, 200
+_MOST_IN_A_TAIL = 64
 _BY_LAST_FRAME = {
     "remote-data": re.compile(
         rb'[^"]*/(?:(?:urllib3?|requests|aiohttp|(?:aio)?botocore|boto3|s3transfer|s3fs|gcsfs|adlfs'
@@ -106,6 +107,17 @@ def classify(event: MatchedEvent, above: bytes, below: bytes) -> RaisedException
         ignored=bool(_IGNORED.search(above)),
         by_frame=next(fitting, None) if framed else None,
     )
+
+
+def raised_in(tail: bytes, last_line: int) -> Iterator[RaisedException]:
+    """Yields the exceptions in the last bytes of a file, for a reader that does not scan text."""
+    starts = [found.start() for found in re.finditer(re.escape(LITERAL.encode()), tail)]
+    for start in starts[-_MOST_IN_A_TAIL:]:
+        line = last_line - tail.removesuffix(b"\n").count(b"\n", start)
+        event = MatchedEvent(Event.END, Ending.CRASHED, line=line)
+        above = b"\n".join(tail[max(0, start - 1000) : start].rsplit(b"\n", 3)[-3:])
+        if raised := classify(event, above, tail[start:]):
+            yield raised
 
 
 def without_heading(tail: bytes, last_line: int) -> RaisedException | None:

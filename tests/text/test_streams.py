@@ -1,0 +1,112 @@
+"""Jobs whose output and errors reach the file at different times, or go to two files."""
+
+import pytest
+
+from tests.text.test_misleading_logs import CRASH, steps
+from trainledger import pipeline
+
+
+def drawn(step, total, seconds):
+    clock = f"{seconds // 60:02}:{seconds % 60:02}"
+    return f"{100 * step // total:3}%|#| {step}/{total} [{clock}<00:00, 1.00s/it]"
+
+
+def loss(step, total):
+    return f"{{'loss': {3 - step / 100:.3f}, 'epoch': {step / total:.2f}}}"
+
+
+def summary(total, seconds):
+    return f"{{'train_runtime': {seconds}.0, 'train_steps_per_second': {total / seconds:.3f}}}"
+
+
+def test_an_evaluation_that_is_reported_late_counts_once(booked):
+    lines = [drawn(n, 100, 5 * n) for n in range(41)]
+    lines += [drawn(n, 20, 10 * n) for n in range(21)]
+    lines += [drawn(n, 100, 5 * n + 200) for n in range(41, 61)]
+    run = booked(
+        [*lines, loss(20, 100), loss(40, 100), "{'eval_loss': 1.5, 'eval_runtime': 200.6}"]
+    )
+    assert (run.wall_s, run.seconds["evaluation"]) == (500, 200)
+
+
+def test_each_training_of_a_sweep_is_one_run_of_its_two_files(read):
+    output, errors = [], []
+    for number, (total, pace) in enumerate([(60, 4), (30, 7), (60, 4), (30, 8)]):
+        errors += [f"wandb: Run data is saved locally in wandb/run-20260302_08{number}000-a"]
+        for step in range(total + 1):  # Each loss makes the bar draw itself again.
+            errors += [drawn(step, total, step * pace)] * (1 + (step % 10 == 0))
+        output += [loss(step, total) for step in range(10, total + 1, 10)]
+        output += [summary(total, total * pace)]
+    runs = pipeline.analyze([read(output, "job.out"), read(errors, "job.err")]).runs
+    assert [(run.last_step, round(run.totals().wall_s)) for run in runs] == [
+        (60, 240),
+        (30, 210),
+        (60, 240),
+        (30, 240),
+    ]
+
+
+def test_a_rounded_rate_adds_no_step(booked):
+    run = booked([*(loss(n, 9000) for n in range(100, 9001, 100)), summary(9000, 8492)])
+    assert run.last_step == 9000
+
+
+def test_losses_without_their_bar_are_a_run_of_unknown_length(booked):
+    run = booked([loss(n, 300) for n in range(5, 100, 5)])
+    assert (run.attempts, run.last_step, run.goodput) == (1, None, None)
+
+
+def test_saves_without_their_bar_are_no_start_up(booked, at):
+    lines = ["***** Running training *****", "Total optimization steps = 500"]
+    lines += [f"Saving model checkpoint to out/checkpoint-{n}" for n in (50, 100, 150)]
+    run = booked([f"{at(1200 * n)} - {line}" for n, line in enumerate(lines)])
+    assert (run.goodput, run.trust) == (None, "unknown")
+
+
+def test_a_bar_that_is_drawn_on_exit_ran_in_the_silence_above_it(booked, at):
+    lines = ["GPU available: True", f"{at(0)} seeded", f"{at(10)} ready", f"{at(1510)} validated"]
+    run = booked([*lines, "Epoch 0/3  ━━━━━━ 900/900 0:20:00 • 0:00:00 0.75it/s v_num: 1", *CRASH])
+    assert (run.wall_s, run.seconds["productive"]) == (1510, 1200)
+
+
+def test_a_date_in_a_runs_name_is_no_timestamp(booked, at):
+    lines = [f"{at(0)} loading", *(drawn(n, 100, 3 * n) + loss(n, 100) for n in range(101))]
+    run = booked([*lines, f"wandb: View run tuned-{at(5)} at: https://example.org/runs/a"])
+    assert run.start == "2026-03-02T08:00:00Z"
+
+
+STEP_KILL = "slurmstepd: error: *** STEP 7.0 ON a1 CANCELLED AT 2026-03-02T08:00:00 ***"
+ABORTED = "srun: Job step aborted: Waiting up to 32 seconds for job step to finish."
+FAILED = "srun: error: a1: task 1: Exited with exit code 1"
+
+
+@pytest.mark.parametrize(
+    ("ending", "planned"),
+    [
+        ([STEP_KILL, ABORTED], True),
+        ([STEP_KILL, FAILED, ABORTED], False),
+        (
+            [
+                FAILED,
+                STEP_KILL,
+                ABORTED,
+                "slurmstepd: error: *** JOB 7 ON a1 CANCELLED AT 2026-03-02T08:05:00 ***",
+            ],
+            False,
+        ),
+    ],
+)
+def test_a_cancel_is_planned_only_if_no_task_had_failed(booked, ending, planned):
+    [incident] = booked([*steps(1, 20), *ending]).incidents
+    assert incident["planned"] is planned
+
+
+def test_two_ranks_that_both_print_the_first_line_are_one_launch(booked, at):
+    banner = "using world size: 16, data-parallel-size: 16"
+    lines = [
+        f" [{at(60 + 6 * n)}] iteration {n:8}/     100 | consumed samples: {n * 8} | "
+        f"elapsed time per iteration (ms): 6000.0 | lm loss: 2.5E+00 |"
+        for n in range(1, 11)
+    ]
+    assert booked([banner, "arguments", banner, f"[{at(0)}] built", *lines]).attempts == 1
+    assert booked([banner, f"[{at(-900)}] built", banner, f"[{at(0)}] built", *lines]).attempts == 2
