@@ -11,11 +11,10 @@ import sys
 import threading
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_REUSED_BYTES = 32 << 20
 _IDLE_BYTES = 64 << 20
 
 
-def tune() -> None:
+def tune(largest_reused_bytes: int = 32 << 20) -> None:
     """Tunes memory and threads, in a process of our own and never in one that calls the library."""
     tune_libraries()
     # A large workspace is millions of small objects, which each full collection would walk.
@@ -23,7 +22,7 @@ def tune() -> None:
     atexit.register(gc.freeze)
     # glibc gives each large block back to the kernel, which then faults it in again.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, largest_reused_bytes)
         mallopt(_M_TRIM_THRESHOLD, _IDLE_BYTES)
 
 

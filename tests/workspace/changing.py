@@ -17,7 +17,10 @@ from trainledger.synthetic import (
     write_slurm,
     write_trainer_logs,
 )
+from trainledger.views.run import run_list
 from trainledger.views.run.documents import analysis_document
+from trainledger.views.run.outcomes import kinds
+from trainledger.views.run.sources import distinct_names
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache import sharding
 from trainledger.workspace.query import tables
@@ -197,7 +200,12 @@ def assert_as_from_nothing(workspace, history, *, afresh=False):
     """With `afresh`, as another process would load it."""
     found = everything((Workspace(workspace.path) if afresh else workspace).analysis())
     expected = everything(pipeline.analyze(workspace.readings(), workspace.corrections()))
-    (listed,) = tables.parts("runs", workspace.analysis())  # Only the changed rows are built.
-    assert list(map(repr, listed.rows())) == expected["runs"], history
+    analysis = workspace.analysis()
+    listed = run_list.listing(workspace)  # Only the changed rows are built.
+    rows = listed.select(list(tables.catalogue()["runs"].columns)).rows()
+    assert sorted(map(repr, rows)) == sorted(expected["runs"]), history
+    labels = distinct_names(analysis.runs, analysis.sources_by_id)
+    described = zip(labels, labels.values(), kinds(analysis.runs), strict=True)
+    assert set(listed.select("run_id", "label", "kind").rows()) == set(described), history
     for name, rows in expected.items():
         assert found[name] == rows, (name, history)

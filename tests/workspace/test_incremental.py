@@ -201,6 +201,27 @@ def test_a_change_reads_and_writes_only_the_shards_that_it_touches(
     assert_as_from_nothing(workspace, [])
 
 
+def test_a_longer_export_opens_only_the_shards_of_its_new_rows(workspace, tmp_path, monkeypatch):
+    def cut(booker):
+        closed.append({key for shard in booker.booking.scope.closed for key in shard.files})
+        return original(booker)
+
+    monkeypatch.setattr(sharding, "SHARD_SIZE", 1)
+    write_run(tmp_path / "march", name="march", checkpoint_root="/march")
+    write_run(tmp_path / "may", name="may", start=1778486400.0, first_job_id=4200)
+    closed, original, export = [], sharding.cut, tmp_path / "may" / "sacct.txt"
+    lines = export.read_text().splitlines(keepends=True)
+    export.write_text("".join(lines[:2]))
+    workspace.import_paths([tmp_path / "march", tmp_path / "may"])
+    march, may = (set(run.outline.logs) for run in workspace.analysis().runs)
+    export.write_text("".join(lines))
+    workspace.import_paths([export])
+    monkeypatch.setattr(sharding, "cut", cut)
+    assert all(attempt.job_row for attempt in workspace.analysis().run("may").attempts)
+    assert march <= closed[-1] and may.isdisjoint(closed[-1])
+    assert_as_from_nothing(workspace, [])
+
+
 def test_runs_that_come_one_by_one_share_a_shard(workspace, weeks):
     before = len(workspace.keeper.snapshot().shards)
     write_run(weeks / "june", name="june", start=1781000000.0, first_job_id=4300)

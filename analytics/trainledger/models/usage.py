@@ -9,6 +9,7 @@ import polars as pl
 from scipy import sparse
 
 from trainledger import hosts
+from trainledger.arrays import emptied_into
 from trainledger.books import Run
 from trainledger.models.endings import EXPLAINS_WITHIN_S
 from trainledger.models.intervals import Flags, Floats, Indices
@@ -144,6 +145,7 @@ def usage_rows(
         )
         .collect(engine="streaming")
     )
+    unlogged = emptied_into(unlogged, pl.Series.rechunk)
     lists = unlogged["node_list"].unique().cast(pl.String).sort()
     numbers = [gangs.setdefault(hosts.canonical_names(text), len(gangs)) for text in lists]
     places = unlogged["node_list"].cast(pl.Enum(lists)).to_physical()

@@ -51,6 +51,7 @@ def serve(
     processes.tune_libraries()
     # Each page is drawn in a new thread, and glibc would keep what it freed in that one's arena.
     os.environ.setdefault("MALLOC_ARENA_MAX", "1")
+    os.environ.setdefault("POLARS_THP", "1")  # Large pages make up for what Polars gives back.
     os.execv(sys.executable, [sys.executable, *run, *flags])
 
 

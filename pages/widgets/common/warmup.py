@@ -15,6 +15,8 @@ from trainledger.views.run.outcomes import default_run
 from trainledger.workspace import Workspace
 
 _MOST_ATTEMPTS = 20_000
+_LARGEST_REUSED_BYTES = 4 << 20
+"""Larger arrays that a page has freed would leave holes between those that the server keeps."""
 _importing = threading.Lock()
 
 
@@ -32,7 +34,7 @@ def wait() -> None:
 
 
 def _load() -> None:
-    processes.tune()
+    processes.tune(_LARGEST_REUSED_BYTES)
     try:
         for name in ("pandas", "pyarrow", "duckdb"):
             importlib.import_module(name)
@@ -58,7 +60,7 @@ def _load_books(workspace: Workspace) -> None:
     if sum(run.outline.attempts for run in analysis.runs) <= _MOST_ATTEMPTS:
         analysis.scan("jobs")  # Merging them briefly takes twice their memory, so they come first.
         overview.prepare(workspace, books)
-        _ = [(run.incidents, run.entries) for run in analysis.runs]
+        _ = [run.incidents for run in analysis.runs]
     if analysis.runs:
         run = default_run(analysis.runs)
         _ = run.incidents, run.entries, run.steps, analysis.faults, analysis.notices

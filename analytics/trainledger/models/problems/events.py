@@ -74,9 +74,11 @@ def with_events(
         listed = list(map(_Failure._make, own.select(_Failure._fields).iter_rows()))
         joins += _by_place(listed, _racks(servers, cluster))
         joins += _by_burst(listed, spans_s[cluster])
-    events = _events(joins).with_columns(event_id=pl.lit(rows["id"]).gather(pl.col("first")))
-    joined = rows.with_row_index("at").join(events, on="at", how="left", maintain_order="left")
-    return joined.with_columns(pl.col("event_id").fill_null(pl.col("id"))).drop("at", "first")
+    events = _events(joins)
+    places = rows.select(at=pl.int_range(pl.len(), dtype=pl.UInt32))
+    joined = places.join(events, on="at", how="left", maintain_order="left")
+    first = joined["first"].fill_null(joined["at"])
+    return rows.with_columns(*joined["joined_by", "shared"], event_id=rows["id"].gather(first))
 
 
 def _racks(servers: pl.DataFrame, cluster: str | None) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Describes every interruption: its job, its server, the error that it shows and its cost."""
 
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter
 
 import polars as pl
 
 from trainledger import hosts, signatures
-from trainledger.arrays import as_text
+from trainledger.arrays import as_text, emptied_into
 from trainledger.books import DEFAULT_PRICE
 from trainledger.models.cluster import Facts, Overview
 from trainledger.models.cluster.facts import UNLOGGED
@@ -56,10 +57,13 @@ def interruptions(facts: Facts) -> pl.DataFrame:
     They are those of the facts, and the incidents that no sum holds, such as those without a date.
     """
     incidents = _incidents(facts)
-    counted = _counted(facts, incidents)
-    rows = pl.concat([counted, _others(facts, incidents)], how="diagonal_relaxed")
+    rows = pl.concat(
+        [_counted(facts, incidents), _others(facts, incidents)], how="diagonal_relaxed"
+    )
     rows = rows.with_columns(problem=_problems(rows, facts))
-    return rows.select(list(INTERRUPTIONS)).cast(INTERRUPTIONS).sort("time", "id", nulls_last=True)
+    rows = rows.select(list(INTERRUPTIONS)).cast(INTERRUPTIONS)
+    order = rows.select(pl.arg_sort_by("time", "id", nulls_last=True)).to_series()
+    return emptied_into(rows, lambda column: column.gather(order))
 
 
 def _incidents(facts: Facts) -> pl.DataFrame:
@@ -80,7 +84,8 @@ def _counted(facts: Facts, incidents: pl.DataFrame) -> pl.DataFrame:
         incident_id="id",
         run_name="name",
     )
-    losses = Overview(facts).losses.group_by("interruption")
+    lost = replace(facts, held=facts.held.drop_nulls("lost_from"))
+    losses = Overview(lost).losses.group_by("interruption")
     assumed = pl.col("lost_h").filter(account=UNLOGGED).sum()
     hours = losses.agg(pl.sum("lost_h"), assumed_lost_h=assumed, cost=pl.sum("lost_cost"))
     has_log, is_costed = pl.col("run_id").is_not_null(), pl.col("is_costed")

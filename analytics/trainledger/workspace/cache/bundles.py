@@ -16,6 +16,7 @@ from trainledger.ledger.launches.scheduler_rows import RowKey
 from trainledger.ledger.logs import Surroundings
 from trainledger.workspace.cache import batches
 from trainledger.workspace.cache.batches import Batch
+from trainledger.workspace.cache.export_changes import changed_rows
 from trainledger.workspace.cache.files import Files
 from trainledger.workspace.cache.fingerprints import digest, summable_hash
 from trainledger.workspace.cache.job_rows import JOB_WIDTH, RowFilter, job_of
@@ -49,9 +50,12 @@ class Bundles:
         """By bundle, the key of its `NeededRows`."""
         self._own: dict[Bundle, str] = {}
         before, after = booking.before, booking.after
-        booking.overall.exports = digest(files.digest(files.exports), files.aliases.whole)
-        if booking.overall.exports != booking.scope.overall.exports:
+        booking.overall.aliases = digest(files.aliases.whole)
+        self.changed_rows = changed = changed_rows(booking, files)
+        if changed is None or booking.overall.aliases != booking.scope.overall.aliases:
             booking.scope.need_all()
+        else:
+            booking.scope.need((("mark", job) for job in changed.jobs), days=changed.days)
         self.keys = {
             key: f"{files.keys[key]}{files.aliases.of_files([key]) or ''}" for key in self._sketches
         }
@@ -204,7 +208,8 @@ class Bundles:
     def _find_needed_rows(self, keys: Mapping[Bundle, str]) -> None:
         """A launch takes the rows of its job, and without any, may take one of its time."""
         booking, after, files = self._booking, self._booking.after, self._files
-        is_current = booking.scope.overall.exports == booking.overall.exports
+        old, new = booking.scope.overall, booking.overall
+        is_current = (old.export_files, old.aliases) == (new.export_files, new.aliases)
         known = (booking.before.needed_rows if is_current else {}) | after.needed_rows
         jobs = {bundle: self._job_ids(bundle) for bundle, key in keys.items() if key not in known}
         wanted = RowFilter(jobs=set().union(*jobs.values()))

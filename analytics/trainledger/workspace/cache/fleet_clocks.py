@@ -105,10 +105,14 @@ class FleetClocks:
         return {key: exports[key].clocks() for key in twins}
 
     @cached_property
+    def _shifts(self) -> dict[str, str]:
+        clocks = self.of_exports.items()
+        return {key: digest(clock.usual.zone_or_utc(), clock.others) for key, clock in clocks}
+
+    @cached_property
     def version(self) -> str:
         """Changes whenever a job's row does."""
-        clocks = [(clock.usual.zone_or_utc(), clock.others) for clock in self.of_exports.values()]
-        return digest(self._files.digest(self.of_exports), clocks)
+        return digest(self._files.digest(self.of_exports), self._shifts)
 
     def jobs(self, test: pl.Expr) -> pl.DataFrame:
         """Returns the jobs that pass the test, each once and in UTC."""
@@ -116,7 +120,7 @@ class FleetClocks:
 
     def _find_unlogged(self) -> dict[str, str]:
         scope, overall, bundles = self._booking.scope, self._booking.overall, self._bundles
-        overall.jobs, known = self.version, scope.overall.unlogged
+        overall.shifts, known = self._shifts, scope.overall.unlogged
         gone, new = (
             {row for bundle in some for row in bundle.used_rows}
             for some in (bundles.gone, bundles.new)
@@ -125,11 +129,11 @@ class FleetClocks:
             [row for own in bundles.summaries.values() for row in own.used_rows],
             gone ^ new,
         )
-        if overall.jobs != scope.overall.jobs:
+        if (names := self._names_of_changed_rows()) is None:
             scope.need_all()
-            known, changed = {}, set(used)
-        scope.need(row_keys(changed))
-        stale = {row.name for row in changed if row.name}
+            known, changed, names = {}, set(used), set()
+        scope.need([*row_keys(changed), *(("name", name) for name in names)])
+        stale = names | {row.name for row in changed if row.name}
         found = {name: own for name, own in known.items() if name not in stale}
         if used := [row for row in used if row.name in stale]:
             jobs = self.jobs(RowFilter(names=stale).test())
@@ -139,6 +143,15 @@ class FleetClocks:
                 )
         overall.unlogged = found
         return {alike: name for own in found.values() for alike, name in own.items()}
+
+    def _names_of_changed_rows(self) -> set[str] | None:
+        """Returns None for all. A row may replace one of its job that has another name."""
+        changed, before = self._bundles.changed_rows, self._booking.scope.overall.shifts
+        if changed is None or any(before.get(key, own) != own for key, own in self._shifts.items()):
+            return None
+        test = RowFilter(jobs=changed.jobs).test()
+        rows = self._files.job_rows.select(test, "name") if changed.jobs else None
+        return changed.names.union(() if rows is None else rows["name"].drop_nulls().unique())
 
     def notices(self) -> tuple[Notice, ...]:
         """Returns the notices about the clocks of exports and system logs."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from trainledger.arrays import emptied_into
 from trainledger.clocks import days
 from trainledger.clocks.exports import Export
 from trainledger.clocks.file_times import times_in
@@ -101,7 +102,7 @@ class JobRows:
         }
         rows = pl.read_parquet(content, columns=[c for c in (*COLUMNS, "position") if c in filled])
         # Polars would copy all columns at once, whenever they meet one that is in a single piece.
-        rows = pl.DataFrame([rows.drop_in_place(name).rechunk() for name in rows.columns])
+        rows = emptied_into(rows, pl.Series.rechunk)
         blank = {name: kind for name, kind in SCHEMAS["jobs"].items() if name not in filled}
         return rows.with_columns(**{name: pl.lit(None, kind) for name, kind in blank.items()})
 

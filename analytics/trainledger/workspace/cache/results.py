@@ -263,20 +263,30 @@ class Stages:
             getattr(self, name).update(getattr(other, name))
 
 
+class KnownExport(NamedTuple):
+    """An export as a booking found it."""
+
+    identity: str
+    rows: str
+    """Their blob."""
+    latest: float | None
+
+
 @dataclass(kw_only=True)
 class Overall:
     """The results that are of the whole workspace, and so in no shard."""
 
     code: str = ""
     clusters: dict[str, dict[str, str | None]] = field(default_factory=dict)
-    exports: str = ""
-    """The digest of the exports and aliases for which `Stages.needed_rows` hold."""
+    export_files: dict[str, KnownExport] = field(default_factory=dict)
+    aliases: str = ""
+    """The exports by source id, and the aliases' digest, for which `Stages.needed_rows` hold."""
     clocks: dict[str, ExportClock] = field(default_factory=dict)
     guessed: str = ""
     """The digest of the files for which `guesses` hold."""
     guesses: dict[str, Guess] = field(default_factory=dict)
-    jobs: str = ""
-    """The digest of the job rows for which `unlogged` holds."""
+    shifts: dict[str, str] = field(default_factory=dict)
+    """By source id, the digest of each export's clocks for which `unlogged` holds."""
     unlogged: dict[str, dict[str, str]] = field(default_factory=dict)
     """By job name and then job family, the blobs of the rows that no launch claims."""
     servers: dict[str, int] = field(default_factory=dict)

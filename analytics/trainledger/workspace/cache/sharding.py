@@ -165,6 +165,7 @@ def _shard(
     open_days += [rows.days for rows in stages.needed_rows.values()]
     days = [*open_days, *(sketch.days for sketch in sketches), *(run.days for run in runs)]
     days += map(possible_start_days, jobs)
+    days += (begun for sketch in sketches for _, begun in sketch.starts)
     return Shard(
         books=store.put(books),
         stages=store.put(stages),
