@@ -1,6 +1,9 @@
 import json
+from datetime import UTC, datetime
 
 from tests.wording import warnings_of
+from trainledger import pipeline
+from trainledger.readers import read_paths
 
 
 def line(seconds, key, value=None, **metadata):
@@ -59,3 +62,17 @@ def test_an_uncaught_exception_ends_an_unfinished_trial(read):
         .filter(kind="end")
         .is_empty()
     )
+
+
+def test_each_job_keeps_its_own_errors_whatever_their_zone(tmp_path):
+    for job, start in ((7001, 0), (7002, 90_000)):
+        began = datetime.fromtimestamp(1_800_000_000 + start - 5 * 3600, UTC)
+        errors = f"wandb: Run data is saved locally in wandb/run-{began:%Y%m%d_%H%M%S}-a\n"
+        (tmp_path / f"bench.sh.o{job}").write_text("".join(trial(start, "success")[:3]))
+        (tmp_path / f"bench.sh.e{job}").write_text(f"{errors}Segmentation fault\n")
+    runs = pipeline.analyze(read_paths([tmp_path])).runs
+    attempts = [attempt for run in runs for attempt in run.attempts]
+    assert [(each.job_id, each.end - each.launch) for each in attempts] == [
+        ("7001", 2),
+        ("7002", 2),
+    ]

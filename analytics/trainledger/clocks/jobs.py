@@ -43,8 +43,10 @@ class JobOutput:
 
     @cached_property
     def lead(self) -> FileTimes:
-        """The file with the most steps."""
-        return max(self.files, key=lambda file: file.reading["steps"].height)
+        """The file with the most steps. Without any, one whose times need no zone."""
+        lead = max(self.files, key=lambda file: file.reading["steps"].height)
+        exact = (file for file in self.files if file.is_dated and not file.zoneless)
+        return lead if lead.reading["steps"].height else next(exact, lead)
 
     @cached_property
     def id(self) -> str | None:

@@ -44,7 +44,9 @@ def _file_ahead_by(file: FileTimes, lead: FileTimes) -> float | None:
     if ours.len():
         twins = offset and (ours[0], ours[-1]) == (theirs[0], theirs[-1])
         return offset if twins and abs(last - ended - (offset or 0)) <= SKEW_S else None
-    if offset and ended - began > 10 * MINUTE and -SKEW_S <= last - offset - ended <= HOUR:
+    # Beside epoch times, an offset is to be expected, so a short job shows it too.
+    is_telling = ended - began > 10 * MINUTE or (not lead.zoneless and first < began)
+    if offset and is_telling and -SKEW_S <= last - offset - ended <= HOUR:
         return offset
     ends_early = last < ended - 10 * MINUTE and file.lines_of(Event.END).size
     if ends_early and (last < began - SKEW_S or lead.lines_of(Event.TRAIN_START).size == 1):

@@ -14,7 +14,7 @@ from trainledger.diagnosis.causes.placing import RunAttempt
 from trainledger.records import Ending
 from trainledger.units import MINUTE
 
-_EXCEPTION = re.compile(r"\b((?:[A-Z]\w*)?(?:Error|Exception))\b")
+_EXCEPTION = re.compile(r"\b((?:[A-Z]\w*?)??(?:Error|Exception))\1*\b")  # Ranks print at once.
 
 
 class Stop(NamedTuple):

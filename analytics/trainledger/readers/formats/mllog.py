@@ -12,7 +12,7 @@ from trainledger.notices import Notice, notice
 from trainledger.readers.base import Format, Input, Parsed
 from trainledger.readers.json.frames import FlatObjects
 from trainledger.readers.json.values import Object, as_number, decode
-from trainledger.readers.text import launchers, tracebacks
+from trainledger.readers.text import launchers, paths, tracebacks
 from trainledger.readers.text.grammar import Hint
 from trainledger.records import Clock, Ending, Event, Setting, table
 
@@ -108,6 +108,7 @@ def _read(file: Input) -> Parsed | None:
         lines=entries.lines,
         recognised=len({record.line for record in records}),
         rejected=entries.rejected,
+        job_id=paths.job_in(file.location),
         notices=tuple(notices),
     )
 
