@@ -110,3 +110,16 @@ def test_two_ranks_that_both_print_the_first_line_are_one_launch(booked, at):
     ]
     assert booked([banner, "arguments", banner, f"[{at(0)}] built", *lines]).attempts == 1
     assert booked([banner, f"[{at(-900)}] built", banner, f"[{at(0)}] built", *lines]).attempts == 2
+
+
+@pytest.mark.parametrize(
+    ("places", "productive"), [((20, 40, 60, 80), 1000), ((20, 24, 70, 80), 0)]
+)
+def test_steps_without_times_are_placed_only_at_a_steady_pace(booked, at, places, productive):
+    lines = [f"{at(0)} - data loaded"]
+    for number, line in enumerate(steps(1, 100), 1):
+        lines.append(line)
+        if number in places:
+            lines.append(f"{at(50 + 200 * (places.index(number) + 1))} - memory is fine")
+    run = booked([*lines, f"{at(1050)} - Training complete"])
+    assert (run.wall_s, run.seconds["productive"]) == (1050, productive)

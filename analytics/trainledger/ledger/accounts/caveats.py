@@ -74,8 +74,10 @@ def _timing_caveats(lane: Booking) -> Iterator[Notice]:
     placed = [timeline.draft.lead for timeline in timelines if not timeline.stamped]
     if any(lead.stamped for lead in placed):
         yield notice("steps_by_elapsed")
-    if not all(lead.stamped for lead in placed):
-        yield notice("steps_by_durations")
+    for lead in placed:
+        if not lead.stamped:
+            untimed = lead.steps.blank("duration_s").all()
+            yield notice("steps_between_timestamps" if untimed else "steps_by_durations")
     if any(map(_is_loop_unanchored, timelines)):
         yield notice("loop_start_unseen")
     if any(timeline.hides_pauses for timeline in timelines):

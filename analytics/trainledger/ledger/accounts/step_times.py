@@ -19,6 +19,7 @@ from trainledger.records import Clock, Ending, Event
 from trainledger.units import MINUTE
 
 _NEIGHBOURS = 4
+_LEAST_TIMESTAMPS = 4
 _SQUEEZE = 0.05
 """Timestamps that leave steps this share less than they report are not in order with them."""
 _STRETCH = 1.1
@@ -71,6 +72,7 @@ def _smooth_whole_seconds(numbers: np.ndarray, rising: Floats) -> Floats:
 def placed_times(draft: AttemptDraft) -> Floats | None:
     """Estimates when steps began and when each record ended; None if nothing tells."""
     spans = _elapsed_spans(draft) if draft.lead.stamped else reported_spans(draft)
+    spans = _spans_between_timestamps(draft) if spans is None else spans
     if spans is None or draft.launch is None:
         return None
     resumed = _after_pauses(draft, spans)
@@ -148,6 +150,24 @@ def reported_spans(draft: AttemptDraft) -> Floats | None:
     if draft.lead.sampled:  # What held one step up did not hold up the others of its record.
         spans = durations + (counts - 1) * _usual_around(durations)
     return np.asarray(np.where(spans <= LONGEST_S, spans, 0.0))
+
+
+def _spans_between_timestamps(draft: AttemptDraft) -> Floats | None:
+    """Returns each record's seconds at the pace that other lines' timestamps show, if it is steady.
+
+    Buffered step lines come in bursts between those lines, and so show no steady pace.
+    """
+    numbers, first_below = draft.steps["step"], dict[int, float]()
+    for stamp in sorted(_timestamps(draft), reverse=True):
+        first_below[stamp.records] = stamp.time
+    places = np.array(sorted(first_below.keys() - {0, numbers.size}), dtype=int)
+    if places.size < _LEAST_TIMESTAMPS or 2 * np.ptp(numbers[places - 1]) < np.ptp(numbers):
+        return None
+    paces = np.diff([first_below[place] for place in places]) / np.diff(numbers[places - 1])
+    pace_s = median(paces)
+    if not pace_s > 0 or (np.abs(paces / pace_s - 1) < 0.25).mean() < 0.7:
+        return None
+    return np.asarray(np.diff(numbers, prepend=draft.base or 0) * pace_s)
 
 
 def _usual_around(durations: Floats) -> Floats:

@@ -15,6 +15,7 @@ _ESTIMATES = (
     "loop_only",
     "clock_goes_back_at_step",
     "joined_by_circumstance",
+    "steps_between_timestamps",
     "steps_by_durations",
     "steps_by_elapsed",
     "pauses_hidden",

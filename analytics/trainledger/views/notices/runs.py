@@ -95,6 +95,10 @@ WORDINGS: dict[str, Wording] = {
         "step lines have no date, so they are placed in their job by their elapsed times.",
         "Put a timestamp on each step line.",
     ),
+    "steps_between_timestamps": Wording(
+        "step lines have no times, so they are spread between the timestamps of other lines.",
+        "Put a timestamp on each step line.",
+    ),
     "steps_by_durations": Wording(
         "step lines have no timestamps, so they are placed by the durations that they report.",
         "Put a timestamp on each step line.",
