@@ -15,9 +15,8 @@ from pages.widgets.common.text import answer, missing
 from trainledger.errors import InputError
 from trainledger.units import counted, duration
 from trainledger.views.common.tables import to_csv
+from trainledger.views.sql import database, engine, tables
 from trainledger.workspace import Workspace
-from trainledger.workspace.query import database, tables
-from trainledger.workspace.sql import engine
 
 _SHOWN_ROWS = 1000
 _SHOWN_BYTES = 1 << 20

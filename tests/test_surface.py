@@ -35,13 +35,13 @@ from trainledger.server.access import TeamSignIn
 from trainledger.server.routes import ROUTES
 from trainledger.synthetic import AttemptScript, RunScript, Spike, play, write_slurm
 from trainledger.views.metrics.catalogue import METRICS, PREFIX
+from trainledger.views.sql import tables
 from trainledger.whatif import strategies
 from trainledger.whatif.fabric import scenario as fabric
 from trainledger.whatif.layout.job import LayoutJob
 from trainledger.whatif.strategies import sweeps
 from trainledger.workspace import Workspace
 from trainledger.workspace.collect import settings
-from trainledger.workspace.query import tables
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 ALERT = Alert(id="", kind="nan", what="", time="", run="", run_id="")

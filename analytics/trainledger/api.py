@@ -17,8 +17,8 @@ from trainledger.views import notices
 from trainledger.views.common.encoding import to_json
 from trainledger.views.files import unread
 from trainledger.views.run.documents import analysis_document
+from trainledger.views.sql import tables
 from trainledger.workspace import Workspace
-from trainledger.workspace.query import tables
 
 if TYPE_CHECKING:
     import pandas as pd

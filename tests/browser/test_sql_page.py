@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from tests.driving import menu_link, settle, visit
 from tests.workspace.sample_logs import write_run
+from trainledger.views.sql import engine, sandbox
 from trainledger.workspace import Workspace
-from trainledger.workspace.sql import engine, sandbox
 
 ENDLESS = "SELECT sum(hash(range)) FROM range(1e15::BIGINT)"
 

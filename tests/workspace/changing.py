@@ -21,9 +21,9 @@ from trainledger.views.run import run_list
 from trainledger.views.run.documents import analysis_document
 from trainledger.views.run.outcomes import kinds
 from trainledger.views.run.sources import distinct_names
+from trainledger.views.sql import tables
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache import sharding
-from trainledger.workspace.query import tables
 
 START = 1_772_438_400.0
 CAUSES = ("xid_79", "timeout", "out_of_memory", "killed", "time_limit")

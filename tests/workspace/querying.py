@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trainledger.workspace.query import database
+from trainledger.views.sql import database
 
 
 def select(workspace, names, sql):

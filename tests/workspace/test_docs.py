@@ -3,7 +3,7 @@ import shlex
 from pathlib import Path
 
 from tests.workspace import querying
-from trainledger.workspace.query import tables
+from trainledger.views.sql import tables
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -7,9 +7,8 @@ from tests.workspace import querying
 from trainledger.errors import InputError
 from trainledger.synthetic import write_slurm
 from trainledger.views.common.tables import to_csv
+from trainledger.views.sql import engine, tables
 from trainledger.workspace import Workspace
-from trainledger.workspace.query import tables
-from trainledger.workspace.sql import engine
 
 
 @pytest.fixture(scope="module")

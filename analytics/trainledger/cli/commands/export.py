@@ -19,8 +19,8 @@ def command(
 ) -> None:
     """Write the workspace's tables as one DuckDB file."""
     from trainledger.cli import inputs
+    from trainledger.views.sql import database
     from trainledger.workspace import Workspace
-    from trainledger.workspace.query import database
 
     opened = Workspace(workspace)
     if not opened.imports():

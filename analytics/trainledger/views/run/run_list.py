@@ -13,9 +13,9 @@ from trainledger.views import notices
 from trainledger.views.common import theme
 from trainledger.views.run.outcomes import Kind, ending, has_no_step, least_training_s
 from trainledger.views.run.sources import common_folder, distinct_names
+from trainledger.views.sql import tables
 from trainledger.workspace import Workspace
 from trainledger.workspace.cache.keeper import Snapshot
-from trainledger.workspace.query import tables
 from trainledger.workspace.query.run_rows import RunRows
 
 DRAWN = 12
@@ -57,7 +57,7 @@ def listing(workspace: Workspace, books: Snapshot | None = None) -> pl.DataFrame
 
 
 def _list_runs(analysis: Analysis) -> pl.DataFrame:
-    from trainledger.workspace.query import database
+    from trainledger.views.sql import database
 
     runs = _ROWS.frame(analysis)
     is_trial = pl.col("training_s") < least_training_s(runs.select(pl.max("training_s")).item())

@@ -25,6 +25,7 @@ _BOOKING = (
     "models/downtime.py",
     "models/endings.py",
     "views/notices/*.py",
+    "views/sql/*.py",
     "workspace/cache/*.py",
     "workspace/query/*.py",
 )

@@ -1,1 +1,1 @@
-"""The books as tables for DuckDB: the pages' own queries, users' SQL, and the export."""
+"""Frames with rows for every run, which are rebuilt only for the runs that changed."""

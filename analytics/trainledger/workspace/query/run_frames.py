@@ -10,7 +10,7 @@ from trainledger.diagnosis.causes.groups import rack_failures
 from trainledger.models.cluster.run_frames import RunFrames
 from trainledger.workspace.cache import checksums, fingerprints
 from trainledger.workspace.cache.keeper import Snapshot
-from trainledger.workspace.query.database import write_to_cache
+from trainledger.workspace.query.caching import write_to_cache
 from trainledger.workspace.workspace import Workspace
 
 _NAME = "run-frames.parquet"

@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
@@ -14,20 +14,18 @@ from pyarrow import parquet
 
 from trainledger.books import Analysis
 from trainledger.errors import InputError
+from trainledger.views.sql import tables
 from trainledger.workspace.cache import checksums
 from trainledger.workspace.cache.keeper import Snapshot
-from trainledger.workspace.query import tables
-from trainledger.workspace.store.layout import keep_latest, publish, remove
+from trainledger.workspace.query.caching import UNWRITABLE, write_to_cache
+from trainledger.workspace.store.layout import publish, remove
 from trainledger.workspace.workspace import Workspace
 
 _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-KEPT = 3
-"""Other processes may still be querying the tables before the latest."""
 _PLAIN_ARROW = pl.CompatLevel.oldest()
-_UNWRITABLE = (OSError, pl.exceptions.ComputeError)
 
 
 @contextmanager
@@ -54,7 +52,7 @@ def parquet_files(
                 files[name] = Path(folder) / path.name
                 try:
                     write(files[name])
-                except _UNWRITABLE as error:
+                except UNWRITABLE as error:
                     raise InputError(
                         f"The table {name} cannot be written to {folder}: {error}. "
                         "Free some space, or set TMPDIR."
@@ -68,26 +66,6 @@ def _write(name: str, analysis: Analysis, path: Path) -> None:
     with parquet.ParquetWriter(path, first.schema, compression="lz4") as file:
         for part in chain([first], parts):
             file.write_table(part, row_group_size=1 << 17)
-
-
-def write_to_cache(
-    workspace: Workspace, books: Snapshot, write: Callable[[Path], None], wanted: Path
-) -> Path | None:
-    try:
-        with workspace.layout.draft() as draft:
-            write(draft)
-            workspace.layout.publish(draft, path := checksums.name_for(draft, wanted))
-    except _UNWRITABLE:
-        return None
-    if workspace.version() != books.version and not _are_stored(workspace, books):
-        remove(path)  # Its files were erased while it was being written.
-        return None
-    keep_latest(workspace.layout.tables, KEPT)
-    return path
-
-
-def _are_stored(workspace: Workspace, books: Snapshot) -> bool:
-    return {source.id for source in books.analysis.sources} <= workspace.sources().keys()
 
 
 @contextmanager

@@ -15,9 +15,8 @@ import polars as pl
 
 from trainledger.books import Analysis
 from trainledger.errors import InputError
+from trainledger.views.sql import database, sandbox, tables
 from trainledger.workspace.cache.keeper import Snapshot
-from trainledger.workspace.query import database, tables
-from trainledger.workspace.sql import sandbox
 from trainledger.workspace.workspace import Workspace
 
 SECONDS = 30

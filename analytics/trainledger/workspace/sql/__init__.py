@@ -1,1 +1,0 @@
-"""Runs users' SQL over the workspace's tables."""
