@@ -68,7 +68,7 @@ _PLACEHOLDERS = {
     # The words in which a library says that it was called wrongly.
     "{misuse}": r"(?i:has no attribute|missing key|\bshapes?\b|dtype|\bmust |make sure"
     r"|not (?:yet )?(?:supported|implemented|compatible|allowed)"
-    r"|(?:setting|option|argument) [a-z_]+=)",
+    r"|(?:setting|option|argument) [a-z_]+=|specify|could not parse|requires --|expected .*, got)",
 }
 _FAILURE = (
     *("Error", "error", "ERROR", "Exception", "exception", "atal", "FATAL", "CRITICAL", ": E "),
