@@ -145,12 +145,12 @@ def usage_rows(
         )
         .collect(engine="streaming")
     )
-    unlogged = emptied_into(unlogged, pl.Series.rechunk)
     lists = unlogged["node_list"].unique().cast(pl.String).sort()
     numbers = [gangs.setdefault(hosts.canonical_names(text), len(gangs)) for text in lists]
     places = unlogged["node_list"].cast(pl.Enum(lists)).to_physical()
     rows = unlogged.with_columns(gang=pl.Series(numbers, dtype=pl.Int64).gather(places))
     rows = rows.select(_ROWS.names()).cast(_ROWS)
+    del unlogged, places
     members = pl.DataFrame(
         {
             "gang": np.repeat(np.arange(len(gangs)), np.array([len(g) for g in gangs], dtype=int)),
@@ -160,4 +160,5 @@ def usage_rows(
     explained = pl.int_range(pl.len()).is_in(
         _explained(rows, members, faults).cast(pl.Int64).implode()
     )
-    return pl.concat([attempts, rows.with_columns(pl.col("unexplained") & ~explained)]), members
+    rows = pl.concat([attempts, rows.with_columns(pl.col("unexplained") & ~explained)])
+    return emptied_into(rows, pl.Series.rechunk), members

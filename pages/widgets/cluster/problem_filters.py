@@ -14,6 +14,7 @@ from pages.widgets.cluster.facts import facts
 from pages.widgets.common import context
 from pages.widgets.common.outdated import dropped_on_change
 from pages.widgets.common.text import missing, plain
+from trainledger.arrays import as_text
 from trainledger.models import problems
 from trainledger.models.cluster import Facts
 from trainledger.models.endings import BLAMES
@@ -79,10 +80,11 @@ def choose() -> Chosen:
     history = _history(key := repr((version, cluster, found.settings)), found)
     with row:
         since, until = _window(history)
-        teams = history.rows["team"].drop_nulls().unique().sort()
+        teams = history.packed["team"].drop_nulls().unique().cast(pl.String).sort()
         team = _select("Team", "team", teams) if len(teams) or "team" in st.query_params else None
         blame = _blame()
-        causes = history.rows["cause"].value_counts().sort("count", "cause", descending=True)
+        causes = as_text(history.packed["cause"].value_counts())
+        causes = causes.sort("count", "cause", descending=True)
         cause = _select("Cause", "cause", causes["cause"], width=220)
         words = st.text_input(
             "Search",

@@ -22,8 +22,10 @@ from pages.widgets.cluster.problem_filters import Chosen, offer_reset
 from pages.widgets.common.downloads import download
 from pages.widgets.common.evidence import show_lines
 from pages.widgets.common.layout import method
+from pages.widgets.common.outdated import dropped_on_change
 from pages.widgets.common.picking import pick, step_through
 from pages.widgets.common.text import answer, chart, plain
+from trainledger.arrays import as_text
 from trainledger.models.cluster.facts import is_synthetic
 from trainledger.models.problems import Filters, History, by_event, matching, ranking
 from trainledger.units import counted
@@ -153,7 +155,7 @@ def _scope(chosen: Chosen, span: tuple[float, float] | None) -> str:
         parts.append("Synthetic data is left out.")
     if filters.blame is None and filters.cause is None:
         parts += views.planned_left_out(matching(chosen.history, replace(filters, blame="planned")))
-    if undated := chosen.history.rows["time"].null_count():
+    if undated := chosen.history.packed["time"].null_count():
         is_whole = filters.since is None and filters.until is None
         where = "not in the chart or the trends" if is_whole else "in no window"
         parts.append(f"Interruptions without a date are {where}: {undated:,}.")
@@ -179,6 +181,7 @@ def show_problems(chosen: Chosen) -> None:
         st.caption(f"These are the first {ROWS_SENT:,} problems. The CSV file has all.")
 
 
+@dropped_on_change
 @st.cache_resource(max_entries=4, show_spinner=False)
 def _events(key: str, _rows: pl.DataFrame) -> pl.DataFrame:
     return by_event(_rows)
@@ -199,7 +202,7 @@ def show_events(chosen: Chosen) -> None:
     title = " · ".join(
         filter(None, [event["problem"], views.evidence(event["joined_by"], event["shared"])])
     )
-    members = chosen.history.rows.filter(event_id=keys[place])
+    members = as_text(chosen.history.packed.filter(event_id=keys[place]))
     _show_interruptions(chosen, title, members, keys, place, "event")
     if events.height > ROWS_SENT:
         st.caption(f"These are the costliest {ROWS_SENT:,} events. The CSV file has all.")

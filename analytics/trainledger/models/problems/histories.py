@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from trainledger.arrays import as_text
+from trainledger.arrays import as_text, emptied_into
 from trainledger.models.cluster import Facts
 from trainledger.models.problems.events import with_events
 from trainledger.models.problems.interruptions import interruptions
@@ -15,10 +15,15 @@ class History:
     """Every interruption of a cluster's runs and jobs."""
 
     facts: Facts
-    rows: pl.DataFrame
-    """`INTERRUPTIONS`, with the columns of `with_events`."""
+    packed: pl.DataFrame
+    """`rows`, in half the memory: every text but the ids is a category."""
     span: tuple[float, float] | None
     """The first and the last time of any run or job; None without dates."""
+
+    @property
+    def rows(self) -> pl.DataFrame:
+        """`INTERRUPTIONS`, with the columns of `with_events`."""
+        return as_text(self.packed)
 
 
 def history(facts: Facts) -> History:
@@ -33,4 +38,10 @@ def history(facts: Facts) -> History:
     spans = periods.group_by("cluster").agg(pl.min("start"), pl.max("end"))
     lengths = dict(spans.select("cluster", pl.col("end") - pl.col("start")).iter_rows())
     whole = spans.select(pl.min("start"), pl.max("end")).row(0) if spans.height else None
-    return History(facts, with_events(rows, facts.analysis.servers, lengths), whole)
+    rows = with_events(rows, facts.analysis.servers, lengths)
+    return History(facts, emptied_into(rows, _packed), whole)
+
+
+def _packed(column: pl.Series) -> pl.Series:
+    is_repetitive = column.dtype == pl.String and column.name not in ("id", "event_id", "job_id")
+    return column.cast(pl.Categorical(pl.Categories.random())) if is_repetitive else column

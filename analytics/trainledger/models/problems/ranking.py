@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import scipy
 
+from trainledger.arrays import as_text
 from trainledger.models.cluster import NO_KEY
 from trainledger.models.exports import least_covered
 from trainledger.models.intervals import ALPHA
@@ -32,8 +33,8 @@ class Filters:
     words: str = ""
 
 
-def matching(history: History, filters: Filters) -> pl.DataFrame:
-    """Returns the rows of the history that pass the filters."""
+def matching(history: History, filters: Filters, *columns: str) -> pl.DataFrame:
+    """Returns the rows of the history that pass the filters, with these columns or else all."""
     tests = [pl.lit(True)]
     if filters.since is not None:
         tests.append(pl.col("time") >= filters.since)
@@ -47,12 +48,12 @@ def matching(history: History, filters: Filters) -> pl.DataFrame:
         tests.append(pl.col("blame") == filters.blame)
     elif filters.cause is None:
         tests.append(pl.col("blame") != "planned")
-    rows = history.rows.filter(tests)
+    rows = history.packed.lazy().filter(tests)
     if words := filters.words.lower().split():
         text = pl.concat_str(_SEARCHED, separator="\n", ignore_nulls=True).str.to_lowercase()
-        found = rows.select(text).to_series()
-        rows = rows.filter(*(found.str.contains(word, literal=True) for word in words))
-    return rows
+        found = (pl.col("text").str.contains(word, literal=True) for word in words)
+        rows = rows.with_columns(text=text).filter(*found)
+    return as_text(rows.select(columns or history.packed.columns).collect())
 
 
 def _known_sum(name: str) -> pl.Expr:
@@ -91,7 +92,8 @@ def by_problem(history: History, filters: Filters) -> pl.DataFrame:
 
     `bars` counts it in equal parts of the window. `recent`, `before` and `trend` are from `trends`.
     """
-    rows = matching(history, filters)
+    described = ("problem", "blame", "category", "cause")
+    rows = matching(history, filters, *described, "run_id", "time", *_COSTS)
     totals = rows.group_by("problem").agg(
         pl.col("blame", "category", "cause").first(),
         *map(_known_sum, _COSTS),
@@ -166,8 +168,9 @@ def trends(history: History, filters: Filters) -> pl.DataFrame:
         .then(pl.col("event_id").hash())
         .otherwise(pl.struct(pl.coalesce("run_id", "user", "name", "id"), time // DAY).hash())
     )
+    used = ("problem", "time", "blame", "event_id", "run_id", "user", "name", "id")
     counts = (
-        matching(history, replace(filters, since=None))
+        matching(history, replace(filters, since=None), *used)
         .group_by("problem")
         .agg(
             recent=recent.sum(),
