@@ -10,7 +10,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import count, product
+from itertools import compress, count, product
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ SERVER_ACTIONS = ("retry", "reset", "drain", "repair")
 CLOSING_LINES = 40
 """How far above an ending, or the end of a file, the general entries read."""
 SHORTEST_LITERAL = 3
-_FEW_LINES, _SHORT_LINE = 300, 1500
+_FEW_LINES, _SHORT_LINE, _FEW_TRIES = 300, 1500, 8
 _PLACEHOLDERS = {
     "{host}": r"(?P<host>[0-9A-Za-z](?:[0-9A-Za-z_.,-]|\[[0-9,-]+\])*[0-9A-Za-z]?)",
     "{job}": r"(?P<job_id>[0-9]+(?:_[0-9]+)?)",
@@ -177,7 +177,7 @@ def classify(lines: pl.Series, general: bool = False) -> pl.DataFrame:
     if not own and len(lines) <= _FEW_LINES:
         texts = [text or "" for text in lines.cast(pl.String)]
         if all(len(text) <= _SHORT_LINE for text in texts):
-            rows = [_classify_one(text, general) for text in texts]
+            rows = _classify_few(texts, general)
             columns = ([row[at] for row in rows] for at in range(len(_COLUMNS)))
             return pl.DataFrame(list(map(pl.Series, _COLUMNS, columns, _COLUMNS.values())))
     return _classify(lines, _either(_load(path, own), general))
@@ -196,15 +196,24 @@ def _built_in_by_literal(general: bool) -> dict[str, list[tuple[int, Signature]]
     return found
 
 
-@functools.lru_cache(maxsize=1024)
-def _classify_one(text: str, general: bool) -> tuple[str | None, str | None, str | None]:
-    held = (found for literal, found in _built_in_by_literal(general).items() if literal in text)
-    for _, entry in sorted(dict(pair for entries in held for pair in entries).items()):
-        match = re.search(entry.pattern, text)
-        if match and not (entry.unless and re.search(entry.unless, text)):
-            host = match.groupdict().get("host")
-            return entry.id, host and host.rstrip(".,"), match.groupdict().get("job_id")
-    return None, None, None
+def _classify_few(texts: list[str], general: bool) -> list[tuple[str | None, ...]]:
+    whole, holders = "\n".join(texts), dict[int, tuple[Signature, set[str]]]()
+    for literal, entries in _built_in_by_literal(general).items():
+        if literal in whole:
+            having = [text for text in texts if literal in text]
+            for place, entry in entries:
+                holders.setdefault(place, (entry, set()))[1].update(having)
+    rows: dict[str, tuple[str | None, ...]] = {}
+    for entry, held in map(holders.__getitem__, sorted(holders)):
+        tried = list(held.difference(rows))
+        if len(tried) > _FEW_TRIES:  # Every step line may hold a word such as "memory".
+            tried = list(compress(tried, pl.Series(tried).str.contains(entry.pattern)))
+        for text in tried:
+            match = re.search(entry.pattern, text)
+            if match and not (entry.unless and re.search(entry.unless, text)):
+                host = match.groupdict().get("host")
+                rows[text] = entry.id, host and host.rstrip(".,"), match.groupdict().get("job_id")
+    return [rows.get(text, (None, None, None)) for text in texts]
 
 
 def _classify(lines: pl.Series, signatures: Mapping[str, Signature]) -> pl.DataFrame:

@@ -54,7 +54,8 @@ def read_log(
     if not steps.height:
         matched = false_starts.with_exit(matched, signals)
     by_scheduler = {event.line for event in matched if event.hint == Hint.SCHEDULER}
-    signals = closing_lines.merged(signals, found.closing)
+    explained = set(signals["line"].to_list() if signals.height else ())
+    signals = closing_lines.merged(signals, found.closing(explained))
     if reports:
         matched = jobs.without_reports(matched, reports, found.lines)
         signals = jobs.reported_signals(signals, reports)

@@ -4,7 +4,7 @@ Most lines are never decoded. Literals pick the lines that can hold a record, an
 read only where the trainer is not simply going from one step to the next.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -77,8 +77,9 @@ class Scan:
     steps: pl.DataFrame = field(default_factory=pl.DataFrame)
     events: list[MatchedEvent] = field(default_factory=list)
     signals: list[pl.DataFrame] = field(default_factory=list)
-    closing: pl.DataFrame | None = None
-    """The signals that general signatures find above an ending, or at the end of the file."""
+    closing: Callable[[Container[int]], pl.DataFrame | None] = lambda explained: None
+    """Returns what general signatures find above an ending or at the end of the file, on any lines
+    but the given ones."""
     lines: int = 0
     rejected: int = 0
     cut_short: bool = False
@@ -99,10 +100,10 @@ def scan(
         if watch:
             watch(lines, scanner.found)
     scanner.classify()
-    scanner.found.closing = scanner.signals_of(scanner.closing.lines(), general=True)
     scanner.join()
-    scanner.found.yearless = timestamps.met_yearless
-    return scanner.found
+    found, scanner.found, scanner.steps = scanner.found, Scan(), []  # `closing` keeps the scanner.
+    found.closing, found.yearless = scanner.general_signals, timestamps.met_yearless
+    return found
 
 
 def step_texts(lines: Lines, rows: Rows | None) -> pl.DataFrame:
@@ -355,6 +356,10 @@ class _Scanner:
         if (found := self.signals_of(suspects)) is not None:
             self.found.signals.append(found)
 
+    def general_signals(self, explained: Container[int]) -> pl.DataFrame | None:
+        others = [pair for pair in self.closing.lines() if pair[0] not in explained]
+        return self.signals_of(others, general=True)
+
     def signals_of(
         self, numbered: list[tuple[int, str]], general: bool = False
     ) -> pl.DataFrame | None:
@@ -364,11 +369,11 @@ class _Scanner:
         numbers, suspects = zip(*numbered, strict=True)
         text = pl.Series("text", suspects, pl.String)
         frame = signatures.classify(text, general)
+        if not frame["signature"].count():
+            return None
         frame = frame.hstack([pl.Series("line", numbers, pl.UInt32), text])
         if frame["signature"].has_nulls():
             frame = frame.drop_nulls("signature")
-        if frame.is_empty():
-            return None
         texts = frame.drop_in_place("text").to_list()
         times, timestamps, ranks = self._read_prefixes(texts)
         hosts = zip(frame.drop_in_place("host").to_list(), texts, strict=True)
