@@ -77,6 +77,7 @@ _FAILURE = (
     *("isconnect", "orrupt"),
 )
 """What `{failure}` stands for among literals."""
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _COLUMNS = {"signature": pl.String, "host": pl.String, "job_id": pl.String}
 
 
@@ -188,19 +189,21 @@ def _either(entries: Mapping[str, Signature], general: bool) -> dict[str, Signat
 
 
 @functools.cache
-def _built_in_by_literal(general: bool) -> dict[str, list[tuple[int, Signature]]]:
+def _built_in_by_literal(general: bool) -> list[tuple[str, str, list[tuple[int, Signature]]]]:
+    """Returns each literal after its shape, with its entries and their places."""
     found: dict[str, list[tuple[int, Signature]]] = {}
     for place, entry in enumerate(_either(_built_in(), general).values()):
         for literal in entry.literals:
             found.setdefault(literal, []).append((place, entry))
-    return found
+    return [(literal.translate(_ZEROS), literal, entries) for literal, entries in found.items()]
 
 
 def _classify_few(texts: list[str], general: bool) -> list[tuple[str | None, ...]]:
-    whole, holders = "\n".join(texts), dict[int, tuple[Signature, set[str]]]()
-    for literal, entries in _built_in_by_literal(general).items():
-        if literal in whole:
-            having = [text for text in texts if literal in text]
+    # Step lines differ only in their digits, so this text is short.
+    shapes = "\n".join(dict.fromkeys("\n".join(texts).translate(_ZEROS).split("\n")))
+    holders = dict[int, tuple[Signature, set[str]]]()
+    for shape, literal, entries in _built_in_by_literal(general):
+        if shape in shapes and (having := [text for text in texts if literal in text]):
             for place, entry in entries:
                 holders.setdefault(place, (entry, set()))[1].update(having)
     rows: dict[str, tuple[str | None, ...]] = {}

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import shutil
-import zipfile
 from pathlib import Path
 
 import polars as pl
@@ -26,6 +25,7 @@ from trainledger.reviews.document import document
 from trainledger.synthetic import AttemptScript, RunScript, play, write_slurm
 from trainledger.units import iso, parse_time
 from trainledger.workspace import Workspace, pruning
+from trainledger.workspace.cache import readings
 from trainledger.workspace.collect import engine, settings
 from trainledger.workspace.collect.watching import Watcher
 
@@ -96,9 +96,10 @@ def unpacked(path):
     content = path.read_bytes()
     if path.suffix == ".zst":
         return zstandard.ZstdDecompressor().stream_reader(content).read()
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            tables = [archive.read(name) for name in archive.namelist() if ".arrows" in name]
+    if path.parent.name == "records":
+        with path.open("rb") as file:
+            names = json.loads(readings._read_part(file))["tables"]
+            tables = [readings._read_part(file) for _ in names]
         return "".join(str(pl.read_ipc_stream(table).rows()) for table in tables).encode()
     return str(pl.read_parquet(content).rows()).encode() if path.suffix == ".parquet" else content
 

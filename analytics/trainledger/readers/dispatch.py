@@ -1,5 +1,6 @@
 """Detects each file's format from its content, and reads the file with it."""
 
+import heapq
 import importlib
 import io
 import pkgutil
@@ -246,16 +247,16 @@ def _candidates(file: Input) -> Iterator[Format]:
 
 def _scored_formats(file: Input) -> Iterator[tuple[int, Format]]:
     """Yields the formats that may fit, best first. One is scored only when it could be the next."""
-    ranked = [
-        (100 if file.options.profile else format_.ceiling, False, format_) for format_ in formats()
-    ]
+    ranked = sorted(
+        (-(100 if file.options.profile else format_.ceiling), False, at)
+        for at, format_ in enumerate(formats())
+    )
     while ranked and file.head:
-        ranked.sort(key=lambda entry: (-entry[0], entry[1], entry[2].name))
-        score, scored, best = ranked.pop(0)
+        lowered, scored, at = heapq.heappop(ranked)
         if scored:
-            yield score, best
-        elif (score := best.score(file)) > 0:
-            ranked.append((score, True, best))
+            yield -lowered, formats()[at]
+        elif (score := formats()[at].score(file)) > 0:
+            heapq.heappush(ranked, (-score, True, at))
 
 
 def _parse(file: Input) -> Parsed | None:

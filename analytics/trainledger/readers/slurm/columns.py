@@ -21,6 +21,7 @@ _MOST_FAILED_SEARCHES = 200
 _ONE_BYTE_SEPARATOR = b"\x1f"
 _UNDERLINE = re.compile(r" *-+(?: +-+)+ *")
 _NAME = r"[A-Za-z][A-Za-z0-9]+"
+_FIRST_NAME = re.compile(rf" *{_NAME}([^A-Za-z0-9]+)")
 
 
 def _has_distinct_resources(cell: str) -> bool:
@@ -68,7 +69,7 @@ def find_layout(sample: str, is_header: Callable[[set[str]], bool]) -> ColumnLay
             spans = [(rule.start(), len(rule[0])) for rule in re.finditer("-+", lines[at + 1])]
             names = column_names(line[start : start + width].strip() for start, width in spans)
             layout = ColumnLayout(names=names, skipped=at + 2, spans=spans)
-        elif (first := re.match(rf" *{_NAME}([^A-Za-z0-9]+)", line)) and '"' not in line:
+        elif (first := _FIRST_NAME.match(line)) and '"' not in line:
             separator = first[1].strip(" ") or first[1]
             cells = line.split(separator)
             if not all(re.fullmatch(f"(?:{_NAME})?", cell.strip()) for cell in cells):

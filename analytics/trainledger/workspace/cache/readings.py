@@ -1,17 +1,20 @@
 """The records of stored files: read once, cached, and read again if the cache is lost.
 
-An entry of the cache is a zip, whose checksums expose a torn write, of `about.json` and an Arrow
-stream per table (for thousands of small files, ten times faster than Parquet). It holds a whole
-file, or only its end, on top of the entry for an earlier state.
+An entry of the cache is JSON and then an Arrow stream per table (for thousands of small files, ten
+times faster than Parquet). Each follows its size and its CRC-32, which expose a torn write. An
+entry holds a whole file, or only its end, on top of the entry for an earlier state.
 """
 
 import io
 import json
-import zipfile
+import os
+import struct
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -36,8 +39,9 @@ _SOURCE_FIELDS = (
     "inferred",
     "synthetic",
 )
+_HEADING = struct.Struct("<QI")
 _WORTH_PACKING_ROWS = 500
-_TORN = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, pl.exceptions.PolarsError)
+_TORN = (OSError, ValueError, KeyError, EOFError, struct.error, pl.exceptions.PolarsError)
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,7 @@ class RecordCache:
         return _Entry(reading) if reader_crashed(reading) else self._save(name, _Entry(reading))
 
     def _path(self, name: str) -> Path:
-        return self._layout.records / f"{name}.zip"
+        return self._layout.records / name
 
     def _save(self, name: str, entry: _Entry) -> _Entry:
         """Keeps the entry if there is room and permission."""
@@ -130,26 +134,24 @@ class RecordCache:
             ],
             "base": entry.base,
             "from_line": entry.from_line,
+            "tables": list(entry.reading.tables),
         }
         with suppress(OSError), self._layout.draft() as draft:
-            with zipfile.ZipFile(draft, "w") as archive:
-                archive.writestr("about.json", json.dumps(about))
-                for table, frame in entry.reading.tables.items():
+            with draft.open("wb") as file:
+                _write_part(file, json.dumps(about).encode())
+                for frame in entry.reading.tables.values():
                     packed, large = io.BytesIO(), frame.height > _WORTH_PACKING_ROWS
                     frame.write_ipc_stream(packed, compression="lz4" if large else "uncompressed")
-                    archive.writestr(f"{table}.arrows", packed.getbuffer())
+                    _write_part(file, packed.getvalue())
             self._layout.place(draft, self._path(name))
         return entry
 
     def _load(self, name: str, stored: StoredSource, *, tables: bool = True) -> _Entry | None:
         try:
-            with zipfile.ZipFile(self._path(name)) as archive:
-                about = json.loads(archive.read("about.json"))
-                frames = {
-                    file.removesuffix(".arrows"): pl.read_ipc_stream(archive.read(file))
-                    for file in archive.namelist()
-                    if tables and file != "about.json"
-                }
+            with self._path(name).open("rb") as file:
+                about = json.loads(_read_part(file))
+                wanted = about["tables"] if tables else ()
+                frames = {table: pl.read_ipc_stream(_read_part(file)) for table in wanted}
         except _TORN:
             return None
         source = Source(
@@ -163,6 +165,19 @@ class RecordCache:
             **about["source"],
         )
         return _Entry(Reading(source, frames), about["base"], about["from_line"])
+
+
+def _write_part(file: BinaryIO, content: bytes) -> None:
+    file.writelines((_HEADING.pack(len(content), zlib.crc32(content)), content))
+
+
+def _read_part(file: BinaryIO) -> bytes:
+    size, check = _HEADING.unpack(file.read(_HEADING.size))
+    if not 0 < size <= os.fstat(file.fileno()).st_size:
+        raise EOFError
+    if zlib.crc32(content := file.read(size)) != check:
+        raise EOFError
+    return content
 
 
 def reader_crashed(reading: Reading) -> bool:

@@ -269,7 +269,7 @@ def collect_garbage(layout: WorkspaceFolders, imports: Sequence[Import]) -> None
     needed = {segment.sha256 for source in sources for segment in source.segments}
     for source in manifests.in_force(imports).values():
         needed.update(readings.entry_names(source, code))
-    for folder, suffix in ((layout.originals, ".zst"), (layout.records, ".zip")):
+    for folder, suffix in ((layout.originals, ".zst"), (layout.records, "")):
         with suppress(OSError):
             for name in os.listdir(folder):  # noqa: PTH208
                 if name.endswith(suffix) and name.removesuffix(suffix) not in needed:

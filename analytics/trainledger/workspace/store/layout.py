@@ -328,8 +328,8 @@ class WorkspaceFolders:
         if not (self.staging.exists() and self.permissions.are_right_for(self.staging)):
             self.make(self.staging)
             self.protect()  # A command that only reads comes this far too, to fill the cache.
-        with _removed_after(self.staging / name):
-            yield self.staging / name
+        with _removed_after(path := self.staging / name):
+            yield path
 
     def _clear_staging(self) -> None:
         """Removes what killed processes left. Other drafts may be in use, so they get a day."""
