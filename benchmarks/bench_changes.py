@@ -16,7 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import bench_pages, many_runs
-from benchmarks.harness import report
+from benchmarks.harness import Measured, report
 from trainledger import processes
 from trainledger.ledger.binding import anchoring
 from trainledger.views.run import run_list
@@ -65,6 +65,29 @@ def costs(home: Path) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in found.items()}
 
 
+def export_costs(home: Path) -> Measured:
+    """Measures the import of an export that has grown by one job, as after a collector's poll."""
+    workspace = Workspace(home)
+    before = len(workspace.imports())
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            bench_pages.import_synthetic(bench_pages.write_small_log(Path(folder)), home)
+            lines = (export := Path(folder, "sacct.txt")).read_text().splitlines(keepends=True)
+            for rows in (lines[:2], lines):
+                export.write_text("".join(rows))
+                imported = bench_pages.import_synthetic(export, home)
+        return imported
+    finally:
+        for batch in reversed(workspace.imports()[before:]):
+            workspace.delete(batch.id)
+
+
+def report_export(home: Path) -> None:
+    imported = export_costs(home)
+    report("a longer export, CPU", imported.cpu_s, "s")
+    report("a longer export, memory", imported.peak_mb, "MB")
+
+
 def compare(found: dict[str, float], baseline: dict[str, float], where: str, most: float) -> None:
     for name, value in found.items():
         if name.endswith("memory"):
@@ -89,9 +112,11 @@ def main(runs: int | None = None) -> None:
     report(f"a pause {where}", correction_s(workspace, largest.id, "pause", 0), "s", 2)
     cause_s = correction_s(workspace, largest.id, "cause", 0, category="software")
     report(f"a corrected cause {where}", cause_s, "s", 2)
+    report_export(home)
     if runs:
         print(f"{runs:,} runs")
         compare(costs(many_runs.build(runs)), first, "in ten runs", 2)
+        report_export(many_runs.build(runs))
 
 
 if __name__ == "__main__":

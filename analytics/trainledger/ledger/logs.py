@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from trainledger.arrays import blank_columns, emptied_into
 from trainledger.clocks.findings import Guess, JobClock
 from trainledger.clocks.host_clock import Doubts
 from trainledger.clocks.settling import settle_clocks
@@ -14,6 +15,8 @@ from trainledger.ledger.clusters import clusters_of
 from trainledger.ledger.job_records import each_job_once
 from trainledger.notices import Notice
 from trainledger.records import EMPTY, Clock, Reading, Source
+
+_MANY_JOBS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,13 +110,17 @@ def settle(readings: Iterable[Reading], around: Surroundings | None = None) -> L
     )
 
 
-def merged_jobs(readings: Sequence[Reading], clusters: Mapping[str, str | None]) -> pl.DataFrame:
+def merged_jobs(readings: Iterable[Reading], clusters: Mapping[str, str | None]) -> pl.DataFrame:
     """Returns each job once, from readings that are on one clock and in order of location."""
-    return each_job_once(_gathered(readings, clusters, "jobs"))
+    jobs = _gathered(readings, clusters, "jobs")
+    if jobs.height > _MANY_JOBS:  # Polars would copy all columns at once, and fill in blank ones.
+        jobs = emptied_into(jobs, pl.Series.rechunk)
+        jobs = jobs.with_columns(**blank_columns(jobs))
+    return each_job_once(jobs)
 
 
 def _gathered(
-    readings: Sequence[Reading], clusters: Mapping[str, str | None], name: str
+    readings: Iterable[Reading], clusters: Mapping[str, str | None], name: str
 ) -> pl.DataFrame:
     having = [reading for reading in readings if reading[name].height]
     # Beside an empty frame, a literal column would be written out in full.

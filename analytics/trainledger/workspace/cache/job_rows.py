@@ -1,6 +1,6 @@
 """Selects job rows from the Parquet of each export, so that a booking loads only those it needs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -113,21 +113,20 @@ class JobRows:
         clusters: Mapping[str, str | None],
     ) -> pl.DataFrame:
         """Returns each job once and in UTC: those with a row that passes, or all without a test."""
-        if test is None:
-            readings = {
-                key: Reading(source, {"jobs": self._all_rows(key)})
-                for key, source in self._sources.items()
-            }
+        readings: Iterable[Reading]
+        if test is None:  # Nothing else holds these, so each is freed as it is merged.
+            readings = (Reading(s, {"jobs": self._all_rows(s.id)}) for s in self._sources.values())
         else:
             found = self.select(test, "job")
             jobs = [] if found is None else found["job"].drop_nulls().unique().to_list()
-            readings = self.excerpts(test | pl.col("job").is_in(jobs) if jobs else test)
-        on_clock = []
-        for key, reading in readings.items():
-            export = Export(times_in(reading))
-            export.take_clocks(clocks[key])
-            on_clock.append(Reading(reading.source, {"jobs": export.settled().select(COLUMNS)}))
-        merged = merged_jobs(on_clock, clusters)
+            readings = self.excerpts(test | pl.col("job").is_in(jobs) if jobs else test).values()
+        merged = merged_jobs((_on_clock(own, clocks[own.source.id]) for own in readings), clusters)
         if test is None:
             return merged
         return merged.with_columns(job=JOB).filter(test).drop("job")
+
+
+def _on_clock(reading: Reading, clock: ExportClock) -> Reading:
+    export = Export(times_in(reading))
+    export.take_clocks(clock)
+    return Reading(reading.source, {"jobs": export.settled().select(COLUMNS)})
