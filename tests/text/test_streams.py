@@ -123,3 +123,39 @@ def test_steps_without_times_are_placed_only_at_a_steady_pace(booked, at, places
             lines.append(f"{at(50 + 200 * (places.index(number) + 1))} - memory is fine")
     run = booked([*lines, f"{at(1050)} - Training complete"])
     assert (run.wall_s, run.seconds["productive"]) == (1050, productive)
+
+
+def composer_bar(step, seconds, label=""):
+    return f"train {label}{drawn(step, 100, seconds)[:-1]}, loss/train/total=1.5]"
+
+
+def test_a_banner_that_lands_amid_a_bar_is_no_launch(booked):
+    lines = [composer_bar(n, 2 * n) for n in range(101)]
+    run = booked([*lines[:30], "composer_version: 0.32.1", *lines[30:]])
+    assert (run.attempts, run.completed, run.wall_s) == (1, True, 200)
+
+
+def test_composer_counts_its_epochs_from_zero(booked):
+    assert booked([composer_bar(n, 2 * n, "Epoch   1: ") for n in range(41)]).last_step == 140
+
+
+def test_a_scripts_date_behind_a_killed_bar_stamps_no_step(booked):
+    shown = [f"{n}/40 ━━━━━━ 9s 800ms/step - loss: {9 - n / 9:.4f}" for n in range(1, 31)]
+    run = booked(["Epoch 1/6", "\r".join(shown) + "Mon Mar  2 08:09:00 UTC 2026"])
+    assert run.seconds["productive"] == pytest.approx(24)
+
+
+def test_an_attempt_without_times_takes_its_runs_pace(read, at):
+    def launch(start_s, first, last, *more):
+        return [
+            f"{at(start_s)} >> ***** Running training *****",
+            *more,
+            *(loss(n, 100) for n in range(first, last + 1, 10)),
+        ]
+
+    saved = f"{at(300)} >> Saving model checkpoint to /w/out/checkpoint-50"
+    resumed = "Resuming training from checkpoint with epoch 0 and global step 50"
+    total = "Total optimization steps = 100"
+    lines = [*launch(0, 10, 50, total), saved, *launch(900, 60, 100, total, resumed)]
+    [run] = pipeline.analyze([read([*lines, "{'train_runtime': 250.0}"])]).runs
+    assert (len(run.attempts), run.totals().seconds["productive"]) == (2, pytest.approx(500))

@@ -26,6 +26,11 @@ def build_timelines(
     if not pooled.size:
         pooled = np.concatenate([draft.steps["duration_s"] for draft in drafts])
     run_pace = median(pooled[pooled >= 0])
+    sizes = {draft.accelerators for draft in drafts} - {None}
+    for index, draft in enumerate(drafts):
+        if draft.steps.size and not timelines[index] and run_pace > 0 and len(sizes) < 2:
+            timelines[index] = timeline = _timeline(draft, source_ids, run_pace)
+            paces[index] = timeline.paces() if timeline else paces[index]
     if drafts[0].lane is not None:
         fit_syncs(
             [timeline for timeline in timelines if timeline and timeline.records.size], run_pace
@@ -41,12 +46,14 @@ def build_timelines(
     return timelines
 
 
-def _timeline(draft: AttemptDraft, source_ids: Sequence[str]) -> Timeline | None:
+def _timeline(
+    draft: AttemptDraft, source_ids: Sequence[str], pace_s: float | None = None
+) -> Timeline | None:
     if not draft.steps.size:
         return None
     records, ready = draft.steps, draft.latest(Event.TRAIN_START)
     if not (stamped := step_times.is_stamped(draft)):
-        if (times := step_times.placed_times(draft)) is None:
+        if (times := step_times.placed_times(draft, pace_s)) is None:
             return None
         records = records.copy()
         records["time"] = times[1:]

@@ -69,10 +69,14 @@ def _smooth_whole_seconds(numbers: np.ndarray, rising: Floats) -> Floats:
     return np.asarray(np.interp(numbers, numbers[knots], rising[knots]))
 
 
-def placed_times(draft: AttemptDraft) -> Floats | None:
-    """Estimates when steps began and when each record ended; None if nothing tells."""
+def placed_times(draft: AttemptDraft, pace_s: float | None = None) -> Floats | None:
+    """Estimates when steps began and when each record ended; None if nothing tells.
+
+    Steps without any time take the pace between other lines' timestamps, else `pace_s`.
+    """
     spans = _elapsed_spans(draft) if draft.lead.stamped else reported_spans(draft)
-    spans = _spans_between_timestamps(draft) if spans is None else spans
+    if spans is None and (pace_s := _pace_between_timestamps(draft) or pace_s):
+        spans = np.diff(draft.steps["step"], prepend=draft.base or 0) * pace_s
     if spans is None or draft.launch is None:
         return None
     resumed = _after_pauses(draft, spans)
@@ -152,8 +156,8 @@ def reported_spans(draft: AttemptDraft) -> Floats | None:
     return np.asarray(np.where(spans <= LONGEST_S, spans, 0.0))
 
 
-def _spans_between_timestamps(draft: AttemptDraft) -> Floats | None:
-    """Returns each record's seconds at the pace that other lines' timestamps show, if it is steady.
+def _pace_between_timestamps(draft: AttemptDraft) -> float | None:
+    """Returns the pace that other lines' timestamps show, if it is steady.
 
     Buffered step lines come in bursts between those lines, and so show no steady pace.
     """
@@ -163,11 +167,12 @@ def _spans_between_timestamps(draft: AttemptDraft) -> Floats | None:
     places = np.array(sorted(first_below.keys() - {0, numbers.size}), dtype=int)
     if places.size < _LEAST_TIMESTAMPS or 2 * np.ptp(numbers[places - 1]) < np.ptp(numbers):
         return None
-    paces = np.diff([first_below[place] for place in places]) / np.diff(numbers[places - 1])
+    paused = np.cumsum(_pauses_by_record(draft)[0])[places - 1]
+    paces = np.diff([first_below[place] for place in places] - paused) / np.diff(
+        numbers[places - 1]
+    )
     pace_s = median(paces)
-    if not pace_s > 0 or (np.abs(paces / pace_s - 1) < 0.25).mean() < 0.7:
-        return None
-    return np.asarray(np.diff(numbers, prepend=draft.base or 0) * pace_s)
+    return pace_s if pace_s > 0 and (np.abs(paces / pace_s - 1) < 0.25).mean() >= 0.7 else None
 
 
 def _usual_around(durations: Floats) -> Floats:
@@ -176,15 +181,21 @@ def _usual_around(durations: Floats) -> Floats:
     return np.asarray(np.median(sliding_window_view(padded, 2 * _NEIGHBOURS + 1), axis=1))
 
 
-def _with_pauses(draft: AttemptDraft, spans: Floats) -> tuple[Floats, np.ndarray]:
-    """Adds the pauses that a trainer leaves out of its step time, and marks those of no length."""
+def _pauses_by_record(draft: AttemptDraft) -> tuple[Floats, np.ndarray]:
+    """Returns the seconds paused in each record and the tail, and whether some have no length."""
     numbers = draft.steps["step"]
-    paused, unmeasured = np.zeros(spans.size + 1), np.zeros(spans.size + 1, dtype=bool)
+    paused, unmeasured = np.zeros(numbers.size + 1), np.zeros(numbers.size + 1, dtype=bool)
     for pause in draft.pauses:
         if pause.after is not None:
             at = np.searchsorted(numbers, pause.after, "right")
             paused[at] += pause.length or 0.0
             unmeasured[at] |= pause.length is None
+    return paused, unmeasured
+
+
+def _with_pauses(draft: AttemptDraft, spans: Floats) -> tuple[Floats, np.ndarray]:
+    """Adds the pauses that a trainer leaves out of its step time, and marks those of no length."""
+    numbers, (paused, unmeasured) = draft.steps["step"], _pauses_by_record(draft)
     if draft.lead.stamped:  # An elapsed time leaves nothing out.
         return spans, unmeasured[:-1]
     counts = np.diff(numbers, prepend=draft.base or 0)

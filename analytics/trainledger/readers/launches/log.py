@@ -70,6 +70,8 @@ class Log:
     """It is console output of many processes, so a launch may be announced late, often or never."""
     signal_lines: Collection[int] = ()
     """The timestamped lines that match a failure signature."""
+    amid_bars: Collection[int] = ()
+    """The places of events at which one progress bar's clock runs on."""
 
     def ahead(self, at: int) -> Iterator[MatchedEvent]:
         """Yields the events from index `at` up to the next step."""

@@ -102,8 +102,10 @@ def _interrupts_training(log: Log, launch: CurrentLaunch, at: int) -> bool:
 
 
 def _is_held_back(log: Log, launch: CurrentLaunch, at: int) -> bool:
-    """Returns whether a slow rank's start-up line landed after later lines of its own launch."""
+    """Returns whether a buffered start-up line landed after later lines of its own launch."""
     event = log.events[at]
+    if launch.place in log.amid_bars and log.trains_through(launch.place):
+        return True
     if event.name == IMPLIED:
         first = next(iter(launch.openings.values()), None)
         return first is not None and first.time <= log.time_from(at) < launch.latest - 1

@@ -40,6 +40,18 @@ def resets(steps: pl.DataFrame) -> list[int]:
     return steps.filter((_ELAPSED.diff() < 0) & (_ELAPSED.shift() > 10 * MINUTE))["line"].to_list()
 
 
+def amid_bars(steps: pl.DataFrame, places: list[int]) -> set[int]:
+    """Returns those `places` among the steps at which one bar runs on. A relaunch draws anew."""
+    if "bar_start" not in steps.columns or "elapsed_s" not in steps.columns:
+        return set()
+    seconds, laps, bar = _seconds(steps), _laps(steps), steps["bar_start"].to_numpy()
+    return {
+        at
+        for at in set(places) - {0, steps.height}
+        if bar[at] == bar[at - 1] and seconds[at] >= seconds[at - 1] > laps[at]
+    }
+
+
 def place_steps(
     parts: list[pl.DataFrame], launches: list[list[MatchedEvent]]
 ) -> tuple[list[pl.DataFrame], list[Notice]]:

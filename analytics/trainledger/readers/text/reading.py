@@ -149,10 +149,12 @@ def _cut_into_launches(
     timed_signals = []
     if signals.height:
         timed_signals = signals["line"].to_numpy()[~np.isnan(signals["time"].to_numpy())].tolist()
+    places = records.places(matched)
     log = Log(
         steps=records,
         events=matched,
-        places=records.places(matched),
+        places=places,
+        amid_bars=elapsed.amid_bars(steps, places),
         falls=falls,
         console=True,
         signal_lines=set(timed_signals),

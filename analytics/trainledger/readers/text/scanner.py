@@ -66,6 +66,8 @@ _SIGNAL_CHARS = 600
 _SMALL_BYTES = 1 << 18
 _BAR_SIGNS = ("it/s", "s/it", bars.OWN_GAUGE)
 _BAR_BYTES = (*map(str.encode, _BAR_SIGNS), b"\x1b", b"\0")
+_GLUED_DATE = r"([0-9\]])((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} [ 0-9]{2} [0-9:]{8} )"
+"""A job script's `date`, printed behind the bar of a trainer that was killed."""
 _TIMESTAMP, _BARE, _RANK = timestamp_in(TEXT), bare_timestamp_in(TEXT), launchers.rank_in()
 _NO_ROWS: Rows = np.empty(0, np.int64)
 
@@ -116,7 +118,8 @@ def step_texts(lines: Lines, rows: Rows | None) -> pl.DataFrame:
         frame = frame.with_columns(bars.split_glued_text(bars.as_tqdm(TEXT) if own else TEXT))
     elif b"\r" not in lines.data:
         return frame
-    return frame.with_columns(TEXT.str.split("\r")).explode("text").filter(TEXT != "")
+    apart = TEXT.str.replace(_GLUED_DATE, "$1\r$2")
+    return frame.with_columns(apart.str.split("\r")).explode("text").filter(TEXT != "")
 
 
 class _LiteralIndex:

@@ -34,6 +34,8 @@ def build_step_records(frame: pl.DataFrame, spec: StepLines) -> pl.DataFrame:
     if spec.headed:
         has_loss = pl.col("loss").is_not_null()
         frame = frame.with_columns(step=pl.when(has_loss).then(_STEP.forward_fill()))
+    if spec.first_epoch is not None and not frame["epoch"].count():
+        frame = frame.drop("epoch")  # Its one bar counts the whole run.
     if "epoch" in frame.columns:
         frame = frame.with_columns(_EPOCH.forward_fill().backward_fill().fill_null(0))
     if "epochs" in frame.columns:

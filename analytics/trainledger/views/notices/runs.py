@@ -96,7 +96,7 @@ WORDINGS: dict[str, Wording] = {
         "Put a timestamp on each step line.",
     ),
     "steps_between_timestamps": Wording(
-        "step lines have no times, so they are spread between the timestamps of other lines.",
+        "step lines have no times, so they take the pace that other lines or attempts show.",
         "Put a timestamp on each step line.",
     ),
     "steps_by_durations": Wording(
