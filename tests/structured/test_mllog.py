@@ -76,3 +76,10 @@ def test_each_job_keeps_its_own_errors_whatever_their_zone(tmp_path):
         ("7001", 2),
         ("7002", 2),
     ]
+
+
+def test_loading_data_after_the_clock_starts_is_start_up(read):
+    lines = trial(0, "success")
+    lines.insert(4, line(30, "epoch_start"))
+    [start] = read("".join(lines))["events"].filter(kind="train_start")["time"]
+    assert start == 1_800_000_030

@@ -132,3 +132,15 @@ def test_the_first_validation_of_the_next_launch_does_not_fill_the_night(read, a
     ends = [(1, 600), (2, 1200), (3, 1800), (4, 2400), (1, 50_000), (2, 50_600), (3, 51_200)]
     runs = pipeline.analyze([read([line for end in ends for line in epoch(*end)])]).runs
     assert sum(run.totals().seconds["evaluation"] for run in runs) < 600
+
+
+@pytest.mark.parametrize(("seeds", "runs"), [((11, 12), 2), ((11, 11), 1)])
+def test_repetitions_with_other_seeds_are_other_runs(read, seeds, runs):
+    def log(seed, folder):
+        losses = [f"step {n} loss {9 - folder - n / 20:.4f}" for n in range(1, 21)]
+        return read(
+            [f"Global seed set to {seed}", "save_dir: /w/tuned", *losses, *CRASH],
+            f"try-{folder}.log",
+        )
+
+    assert len(pipeline.analyze([log(seeds[0], 1), log(seeds[1], 2)]).runs) == runs

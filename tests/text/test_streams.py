@@ -159,3 +159,15 @@ def test_an_attempt_without_times_takes_its_runs_pace(read, at):
     lines = [*launch(0, 10, 50, total), saved, *launch(900, 60, 100, total, resumed)]
     [run] = pipeline.analyze([read([*lines, "{'train_runtime': 250.0}"])]).runs
     assert (len(run.attempts), run.totals().seconds["productive"]) == (2, pytest.approx(500))
+
+
+def test_validation_batches_in_lightnings_epoch_bar_are_one_evaluation(booked):
+    lines = ["GPU available: True"]
+    for epoch in range(3):
+        lines += [f"Epoch {epoch}: {drawn(n, 120, n)}" for n in range(101)]
+        for n in range(1, 21):
+            lines += [f"Validation DataLoader 0: {drawn(n, 20, 5 * n)}"]
+            lines += [f"Epoch {epoch}: {drawn(100 + n, 120, 100 + 5 * n)}"]
+    run = booked(lines)
+    assert (run.wall_s, run.last_step) == (600, 360)
+    assert run.seconds["evaluation"] == pytest.approx(300, abs=5)

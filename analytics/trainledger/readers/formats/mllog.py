@@ -18,12 +18,8 @@ from trainledger.records import Clock, Ending, Event, Setting, table
 
 _MARK = ":::MLLOG"
 _LOSSES = ("reduced_train_loss", "train_loss", "loss")
-_KINDS = {
-    "eval_start": Event.WORK_START,
-    "eval_stop": Event.WORK_END,
-    "run_start": Event.TRAIN_START,
-    "run_stop": Event.END,
-}
+_KINDS = {"eval_start": Event.WORK_START, "eval_stop": Event.WORK_END}
+_LOOPS = ("epoch_start", "block_start", "eval_start")
 _GAP_S = 60.0
 _TAIL_BYTES = 1 << 20
 _ENDINGS = [r for r in launchers.RULES if r.kind == Event.END and r.hint != Hint.GUESSED]
@@ -205,13 +201,20 @@ def _events(trial: _Trial) -> list[Object]:
         name = ascii(benchmark).strip("'") + ("" if seed is None else f" seed {seed!a}")
         rows.append(launch.row(kind=Event.SETTING, name=Setting.RUN_NAME, value=name))
     own = [r for r in trial.records if r.time >= launch.time and r.key != "cache_clear"]
+    # MLPerf's clock starts before the data is touched, and the first epoch or block after it.
+    began = trial.first("run_start")
+    loops = (r for r in own if r.key in _LOOPS and began and r.time >= began.time)
+    if (loop := next(loops, None)) and loop.key != "eval_start":
+        began = loop
     for before, record, after in zip([launch, *own], own, [*own[1:], None], strict=False):
         if record.key == "run_stop":
             converged = record.metadata.get("status") == "success"
             ending = Ending.COMPLETED if converged else Ending.CLEAN_EXIT
             rows.append(record.row(kind=Event.END, name=ending))
+        elif record is began:
+            rows.append(record.row(kind=Event.TRAIN_START))
         elif kind := _KINDS.get(record.key):
-            rows.append(record.row(kind=kind, name=None if kind == Event.TRAIN_START else "eval"))
+            rows.append(record.row(kind=kind, name="eval"))
         elif not after or max(record.time - before.time, after.time - record.time) >= _GAP_S:
             rows.append(record.row(kind=Event.ALIVE))
     return rows

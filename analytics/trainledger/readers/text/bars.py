@@ -72,6 +72,34 @@ def nearly_finished(texts: pl.DataFrame) -> pl.DataFrame:
     return late.select("line", "total", "seconds", "evaluates").drop_nulls()
 
 
+def without_validation_batches(
+    late: pl.DataFrame, steps: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Drops what the training bar counts while a validation's bar runs, as Lightning 1's does.
+
+    Returns `late` with one drawing of each such validation, put where it began, and the steps.
+    """
+    if "bar_start" not in steps.columns or "elapsed_s" not in steps.columns:
+        return late, steps
+    lines, clock = steps["line"].to_numpy(), steps["elapsed_s"].to_numpy()
+    seconds, place = pl.col("seconds"), pl.col("place")
+    late = late.with_columns(place=lines.searchsorted(late["line"].to_numpy(), "right"))
+    goes_on = (seconds.diff() >= 0) & (pl.col("total").diff() == 0) & (place.diff() <= 1)
+    late = late.with_columns(bar=(~goes_on.fill_null(False)).cum_sum())
+    counted = pl.col("evaluates") & (place.n_unique().over("bar") > 2)
+    ends = late.filter(counted).group_by("bar", maintain_order=True).last()
+    kept, began = np.ones(steps.height, bool), []
+    for end, length_s in ends.select(place - 1, seconds).iter_rows():
+        start = end
+        while start > 1 and clock[end] - length_s < clock[start - 1] <= clock[start]:
+            start -= 1
+        kept[start:end] = False
+        began.append(min(lines[start - 1] + 1, lines[end]))
+    ends = ends.with_columns(line=pl.Series(began, dtype=late["line"].dtype))
+    late = pl.concat([late.filter(~counted), ends], how="diagonal").drop("place", "bar")
+    return late, steps.filter(kept)
+
+
 def evaluation_ends(
     late: pl.DataFrame, steps: pl.DataFrame, totals: Sequence[int]
 ) -> list[MatchedEvent]:

@@ -62,6 +62,8 @@ _SCRIPT = (
 )
 _WORTH_READING = rf"(?i)(?:{_ANY_KEY})\b|param|in <module>|run-[0-9]{{8}}_|run.?id"
 _MLFLOW_RUN = r"(?i)\brun[-_ ]?id\W{1,4}([0-9a-f]{32})\b"
+_SEED = r"^(?!.*rank: [1-9]).*[Ss]eed set to ([0-9]+)\s*$"
+"""Lightning's line. Some scripts add the rank to the seed."""
 _MEASUREMENT = r"(?i)loss\W{1,4}[0-9]+\.[0-9]"
 _ABSENT = {"none", "null", "false", "true", "-1"}
 _PLACEHOLDER = re.compile(r"[$%*?]|^--|^(?:args|self|cfg|config|opt)\.|^[A-Z]+(?:_[A-Z]+)+$|^\w+=")
@@ -98,6 +100,8 @@ def _settings(texts: Sequence[str], row: int) -> Iterator[tuple[Setting, str]]:
         yield Setting.PARAMETERS, (size[1] or size[2]).strip()
     if re.search("saved locally|wandb sync ", text) and (run := re.search(TRACKER_RUN, text)):
         yield Setting.TRACKER_RUN, run[0]
+    if (seed := re.search(_SEED, text)) and (stated := setting_of("seed", seed[1])):
+        yield stated
     if run := re.search(_MLFLOW_RUN, text):
         yield Setting.TRACKER_ID, run[1]
     if row and "Traceback" in texts[row - 1] and re.search(_SCRIPT, text):

@@ -214,7 +214,8 @@ class _Scanner:
         )
         steps = step_counter.build_step_records(steps, spec)
         if self.late_bars and steps.height:
-            drawn = bars.evaluation_ends(pl.concat(self.late_bars), steps, totals)
+            late, steps = bars.without_validation_batches(pl.concat(self.late_bars), steps)
+            drawn = bars.evaluation_ends(late, steps, totals)
             events[:] = bars.without_late_reports(events, drawn, steps) + drawn
             events.sort(key=lambda event: event.line)
         if self.of_day is not None:
