@@ -5,9 +5,12 @@ import pytest
 from tests.driving import CHROMIUM, PATIENCE_MS, chromium_profile
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def context(tmp_path_factory):
-    """One profile for all tests: a new one takes seconds to compile Streamlit and Plotly."""
+    """One profile for all tests: a new one takes seconds to compile Streamlit and Plotly.
+
+    It ends with these tests, because Playwright keeps an event loop running in this thread.
+    """
     if CHROMIUM is None:
         if os.environ.get("CI"):
             pytest.fail("CI must run the browser tests, and there is no Chromium on PATH")
@@ -17,7 +20,7 @@ def context(tmp_path_factory):
         yield started
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def browser(context):
     """For a second person, whose `new_context` shares no cookie with the first."""
     return context.browser
