@@ -25,6 +25,8 @@ for _name in ("TRAINLEDGER_WEBHOOK", "TRAINLEDGER_PUBLIC_URL"):
 # There is a worker for each core, and the frames are small. CI asks for more threads.
 os.environ.setdefault("POLARS_MAX_THREADS", "1")
 processes.tune()
+# No test cuts the power, and each of the many syncs would wait milliseconds for the disk.
+os.fsync = lambda descriptor: None
 
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=40, **_UNTIMED)
@@ -35,7 +37,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 # A test is a unit test unless it draws random examples, is in one of these folders, uses one of
 # these fixtures, or its file imports one of these names. `make test-fast` runs the unit tests.
 _SLOW_FOLDERS = {"benchmarks", "browser", "pages", "synthetic", "workspace"}
-_SLOW_FIXTURES = {"cli", "logs", "opened", "server", "shared", "workspace"}
+_SLOW_FIXTURES = {"cli", "logs", "opened", "server", "shared", "slurm", "workspace"}
 _SLOW_IMPORTS = {"serving", "subprocess", "Workspace", "write_slurm"}
 
 

@@ -27,6 +27,11 @@ _FLAGS = [
     "--disable-software-rasterizer",
     "--force-prefers-reduced-motion",
 ]
+# A test's page is gone before optimised code or a tidy heap pays off.
+_SHORT_LIVED = (
+    "--js-flags=--no-opt --no-flush-bytecode --single-threaded-gc "
+    "--min-semi-space-size=64 --initial-old-space-size=1024"
+)
 # Without a GPU, a spinner or a blinking caret keeps a core busy drawing.
 _HOLD_STILL = """{
     const sheet = new CSSStyleSheet();
@@ -130,7 +135,7 @@ def chromium_profile(folder):
         context = launcher.launch_persistent_context(
             folder,
             executable_path=shutil.which("chromium-headless-shell") or CHROMIUM,
-            args=_FLAGS,
+            args=[*_FLAGS, _SHORT_LIVED],
             ignore_default_args=["--disable-dev-shm-usage"],  # Else each frame is a file on disk.
             viewport={"width": 1366, "height": 900},
         )

@@ -113,7 +113,7 @@ def test_the_straggler_is_named_where_ranks_log_their_own_times(tmp_path):
         slow = line[0].replace("(ms): 10000.0", "(ms): 8000.0")
         return "\n".join(f"[rank{r}]:{line[0] if r == 2 else slow}" for r in range(4))
 
-    path.write_text(re.sub(r".*elapsed time.*", every_rank, path.read_text()))
+    path.write_text(re.sub(r"(?m)^.*elapsed time.*", every_rank, path.read_text()))
     (run,) = analysed(tmp_path).runs
     assert [(anomaly.kind, anomaly.suspects) for anomaly in run.anomalies] == [
         ("slowdown", ("gpu003",))

@@ -25,7 +25,7 @@ def test_accept_a_join_be_refused_another_and_set_the_zone(opened, tmp_path):
     crash = AttemptScript(steps=130, cause="out_of_memory")
     write_run(logs / "a", crash, AttemptScript(steps=40, resume_from=50))
     for log in logs.glob("a/slurm-*"):
-        log.write_text(re.sub(r".*(/checkpoints/|sav).*\n", "", log.read_text()))
+        log.write_text(re.sub(r"(?m)^.*(/checkpoints/|sav).*\n", "", log.read_text()))
     write_run(logs / "b", AttemptScript(steps=30), name="other", first_job_id=900, step_s=9.0)
     workspace = Workspace(tmp_path / "workspace")
     workspace.import_paths(sorted(logs.glob("*/slurm-*")))

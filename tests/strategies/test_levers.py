@@ -93,7 +93,7 @@ def test_another_size_starts_from_the_shared_simulation_and_says_so(fit, analysi
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_lever_saves_more_than_the_ledger_lost_to_it(seed, tmp_path):
+def test_no_lever_saves_more_than_the_ledger_lost_to_it(seed, tmp_path, rough_simulations):
     analysis = random_run(seed, tmp_path)
     run = analysis.run()
     bench, totals = LeverEvaluator(fit_scenario(run), analysis), run.totals()

@@ -135,7 +135,7 @@ def test_failures_that_stop_everything_leave_nothing_to_gain():
         {"failures.mtbf_s": 60, "failures.seen": {"hardware": 3}},
     ],
 )
-def test_every_second_is_in_one_account(changes):
+def test_every_second_is_in_one_account(changes, rough_simulations):
     for outcome in compare(PLAIN.changed(changes | {"horizon_s": "3d"})).outcomes.values():
         totals = outcome.totals
         assert totals.wall_s == approx(3 * DAY)

@@ -59,7 +59,7 @@ def write_cluster(folder, chance: random.Random, runs=5):
             trainer = chance.choice(("megatron", "deepspeed", "torchtitan"))
             unmarked = chance.choice(("Synthetic data", "Synthetic data|START TIME"))
             for at, path in enumerate(write_slurm(play(script), home, trainer)):
-                text = re.sub(rf".*({unmarked}).*\n", "", path.read_text())
+                text = re.sub(rf"(?m)^.*({unmarked}).*\n", "", path.read_text())
                 path.unlink()
                 if path.name == "sacct.txt":
                     heading, *own = text.replace(script.name, chance.choice("xy") * 4).splitlines()

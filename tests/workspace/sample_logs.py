@@ -11,7 +11,7 @@ def write_run(folder, *attempts, name="llama-sft", **script):
     attempts = attempts or (AttemptScript(steps=70, cause="out_of_memory"), AttemptScript(steps=50))
     played = play(RunScript(attempts=attempts, **script))
     for path in write_slurm(played, folder):
-        text = re.sub(r".*(START TIME|Synthetic data).*\n", "", path.read_text())
+        text = re.sub(r"(?m)^.*(START TIME|Synthetic data).*\n", "", path.read_text())
         path.write_text(text.replace("synthetic-run", name))
     return played
 
