@@ -33,6 +33,16 @@ class Table(Later[pl.DataFrame]):
         self.scan = scan
 
 
+class Sources(Later[tuple[Source, ...]]):
+    """Files that are listed when they are first read. Analyses of the same files share one."""
+
+    __slots__ = ("by_id",)
+
+    def __init__(self, listed: Callable[[], tuple[Source, ...]]) -> None:
+        super().__init__(listed := Later(listed))
+        self.by_id = Later(lambda: {source.id: source for source in listed()})
+
+
 @deferring(*FLEET, "sources", "notices")
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Analysis:
@@ -72,7 +82,8 @@ class Analysis:
 
     @cached_property
     def sources_by_id(self) -> Mapping[str, Source]:
-        return {source.id: source for source in self.sources}
+        held = vars(self)["sources"]
+        return (held if isinstance(held, Sources) else Sources(lambda: self.sources)).by_id()
 
     def scan(self, name: str) -> pl.LazyFrame:
         """Returns one of its `FLEET` frames to query. A workspace loads only what a query needs,
@@ -101,8 +112,8 @@ class Analysis:
             raise InputError("There is no run. Import a trainer's log first.")
         if key is None:
             return max(self.runs, key=lambda run: run.end or 0.0)
-        if same := [run for run in self.runs if run.id == key]:
-            return same[0]
+        if same := next((run for run in self.runs if run.id == key), None):
+            return same
         if place := self.place(key):
             return place[0]
         named = [run for run in self.runs if run.name == key]

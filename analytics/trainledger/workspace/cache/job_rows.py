@@ -57,7 +57,7 @@ class JobRows:
         self._names = {source.id: name for source, name in exports.items()}
 
     def select(
-        self, test: pl.Expr, *columns: str, of: Collection[str] | None = None
+        self, test: pl.Expr, *columns: str | pl.Expr, of: Collection[str] | None = None
     ) -> pl.DataFrame | None:
         """Returns the rows that pass, of all exports or those `of` these ids; None without one."""
         names = [self._names[key] for key in self._sources if of is None or key in of]
@@ -73,19 +73,15 @@ class JobRows:
 
         Each has its export's latest row too, which dates the export.
         """
-        marked = (*COLUMNS, "position", "source_id")
-        rows = self.select(test, *marked, of=of)
-        if rows is None or rows.is_empty():
+        marked = (*COLUMNS, "position", "source_id", test.alias("passes"))
+        if (rows := self.select(test | pl.col("is_latest"), *marked, of=of)) is None:
             return {}
-        latest = self.select(pl.col("is_latest"), *marked, of=set(rows["source_id"].unique()))
-        assert latest is not None
-        missing = latest.join(rows, on=["source_id", "position"], how="anti")
-        parts = pl.concat([rows, missing]).sort("position").partition_by("source_id", as_dict=True)
-        return {
-            key: Reading(source, {"jobs": parts[key,].drop("source_id")})
-            for key, source in self._sources.items()
-            if (key,) in parts
-        }
+        found, first = {}, 0
+        for count, key in rows["source_id"].rle().struct.unnest().rows():
+            part, first = rows.slice(first, count), first + count
+            if part["passes"].any():
+                found[key] = Reading(self._sources[key], {"jobs": part.drop("source_id", "passes")})
+        return found
 
     def _all_rows(self, source_id: str) -> pl.DataFrame:
         """Loads an export. A blank column is not decoded, and as a literal takes no memory."""

@@ -16,7 +16,7 @@ import polars as pl
 from trainledger import diagnosis, ledger, pipeline
 from trainledger.arrays import blank_columns
 from trainledger.books import DETAILS, FAULTS, FLEET, FRAMES, Analysis, Attempt, Run
-from trainledger.books.analysis import Table
+from trainledger.books.analysis import Sources, Table
 from trainledger.deferred import Deferred, Later, changed, unchecked
 from trainledger.diagnosis.diagnosing import with_groups
 from trainledger.ledger.logs import Surroundings, in_order_of_location
@@ -106,7 +106,7 @@ class Loader:
         self._placed: list[_Placed] = []
         self._grouped: dict[Run, Run] = {}
         self._by_log: dict[str, list[Run]] = {}
-        self._sources: tuple[object, Later[tuple[Source, ...]]] | None = None
+        self._sources: tuple[object, Sources] | None = None
         self._steps: dict[str, pl.DataFrame] = {}
         self._fleet: dict[str, tuple[object, Later[pl.DataFrame]]] = {}
         self._lock = threading.Lock()
@@ -206,7 +206,7 @@ class Loader:
             held = [own.sources for own in every]
             self._sources = (
                 books.is_reusable and books.files_version,
-                Later(partial(_in_order, held)),
+                Sources(partial(_in_order, held)),
             )
         sources = self._sources[1]
         shared = (own for shard, own in zip(shards, every, strict=True) if shard.is_shared)

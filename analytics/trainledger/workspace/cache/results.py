@@ -209,8 +209,8 @@ class Shard:
     books: str
     stages: str
     keys: str
-    files: tuple[str, ...]
-    """Their source ids."""
+    listed: str
+    """The source ids of its files, between spaces: each booking writes those of all shards."""
     signature: str
     """Of those files, as they were stored."""
     days: int
@@ -219,6 +219,10 @@ class Shard:
     """Those on which a log with a job number of its own could still join it, or take its row."""
     is_shared: bool
     is_full: bool
+
+    @property
+    def files(self) -> list[str]:
+        return self.listed.split()
 
 
 @dataclass(frozen=True, kw_only=True)

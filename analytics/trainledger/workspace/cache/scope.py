@@ -116,6 +116,8 @@ class Scope:
     def _find(self, hashes: Iterable[int], days: int, open_days: int) -> list[Shard]:
         wanted = np.unique(np.fromiter(hashes if self.closed else (), np.int64))
 
+        if not (wanted.size or days or open_days):
+            return []
         singles = wanted.tolist() if wanted.size <= _FEW_KEYS else ()
 
         def has_key(shard: Shard) -> bool:

@@ -170,7 +170,7 @@ def _shard(
         books=store.put(books),
         stages=store.put(stages),
         keys=store.put_keys(np.hstack([hashes, *links])),
-        files=tuple(ids),
+        listed=" ".join(ids),
         signature=signature(ids, booker.files.stored),
         days=reduce(or_, days, 0),
         open_days=reduce(or_, open_days, 0),

@@ -35,7 +35,7 @@ class RunRows:
                     stale.append(runs[at])
             frame = self._build(changed(analysis, runs=tuple(stale)))
             if len(stale) < len(runs):
-                frame = pl.concat([self._frame, frame], rechunk=True)[pl.Series(places)]
+                frame = pl.concat([self._frame, frame])[pl.Series(places)]
             self._frame, self._rows = frame, rows
             return frame
 
