@@ -48,7 +48,7 @@ class UnreadableFile(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
+class BookingBatch:
     """The files to settle together."""
 
     members: Sequence[StoredSource]
@@ -93,7 +93,7 @@ def load(blobs: Blobs, files: Sequence[StoredSource]) -> dict[str, Reading]:
 
 
 def find_launches(
-    blobs: Blobs, batch: Batch, bundles: Sequence[Collection[str]]
+    blobs: Blobs, batch: BookingBatch, bundles: Sequence[Collection[str]]
 ) -> list[BundleSummary]:
     """Summarises each bundle, which is given by its source ids."""
     blobs.scratch.pop("launches", None)
@@ -137,7 +137,7 @@ class GroupTask:
 
 def book(
     blobs: Blobs,
-    batch: Batch,
+    batch: BookingBatch,
     tasks: Sequence[GroupTask],
     chain_jobs: pl.DataFrame,
     servers: Collection[str],

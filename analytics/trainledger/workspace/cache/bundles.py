@@ -15,7 +15,7 @@ from trainledger.ledger.bundling import FileSketch, StepRange, may_belong_togeth
 from trainledger.ledger.launches.scheduler_rows import RowKey
 from trainledger.ledger.logs import Surroundings
 from trainledger.workspace.cache import batches
-from trainledger.workspace.cache.batches import Batch
+from trainledger.workspace.cache.batches import BookingBatch
 from trainledger.workspace.cache.export_changes import changed_rows
 from trainledger.workspace.cache.files import Files
 from trainledger.workspace.cache.fingerprints import digest, summable_hash
@@ -256,7 +256,7 @@ class Bundles:
         keys: Iterable[str],
         beside: Iterable[str] = (),
         guesses: Mapping[str, Guess] | None = None,
-    ) -> Batch:
+    ) -> BookingBatch:
         """Returns these bundles with the job rows they need, the aliases and the files `beside`."""
         files, bundles = self._files, [self.members[key] for key in keys]
         members = dict.fromkeys(source_id for bundle in bundles for source_id in bundle)
@@ -273,7 +273,7 @@ class Bundles:
             for job in sketch.logged
         )
         every = (*members, *others, *exports)
-        return Batch(
+        return BookingBatch(
             members=[files.stored[key] for key in members],
             beside=[files.stored[key] for key in others],
             exports={file.source: file.tables["jobs"] for file in exports.values()},

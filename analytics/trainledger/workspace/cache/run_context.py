@@ -10,7 +10,7 @@ from trainledger import diagnosis, hosts
 from trainledger.clocks import days
 from trainledger.diagnosis.causes.names import server_in_path
 from trainledger.ledger.launches.launch import Writer
-from trainledger.workspace.cache.batches import Batch
+from trainledger.workspace.cache.batches import BookingBatch
 from trainledger.workspace.cache.blobs import Blobs
 from trainledger.workspace.cache.bundles import Bundles
 from trainledger.workspace.cache.files import Files
@@ -122,7 +122,9 @@ class RunContext:
             or not job_ids.isdisjoint(self._files.with_jobs_of_pods(file.lines_by_job))
         ]
 
-    def batch(self, bundles: Sequence[str], loose: Sequence[str]) -> tuple[Batch, list[Writer]]:
+    def batch(
+        self, bundles: Sequence[str], loose: Sequence[str]
+    ) -> tuple[BookingBatch, list[Writer]]:
         """Returns the batch of these bundles and files, and the logs of other runs that are in it.
 
         A loose file that is a job's output needs the rest of its bundle for its clock.
