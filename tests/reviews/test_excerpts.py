@@ -84,8 +84,10 @@ def test_of_a_row_only_the_job_and_how_it_ended_are_quoted(between):
     assert between[0].join(quoted) == between[0].join(["41", "…", *cells[3:6], "…"])
 
 
-def test_an_excerpt_still_shows_its_signature():
+@pytest.mark.parametrize("general", [False, True])
+def test_an_excerpt_still_shows_its_signature(general):
     # A launcher's exit line is told by the arguments, and names no cause.
     known = [s for s in signatures.catalogue().values() if "Command '" not in s.test]
-    found = signatures.classify(pl.Series([excerpt(s.test) for s in known]))
+    known = [s for s in known if (s.role == "general") == general]
+    found = signatures.classify(pl.Series([excerpt(s.test) for s in known]), general)
     assert found["signature"].to_list() == [s.id for s in known]
