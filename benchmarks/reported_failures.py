@@ -28,7 +28,10 @@ from trainledger.pipeline import analyze_paths
 from trainledger.records import ReadOptions
 from trainledger.synthetic.console import stamp
 
-ROUNDS = sorted((Path(__file__).parent / "causes").glob("round-*.toml"))
+ROUNDS = sorted(
+    (Path(__file__).parent / "causes").glob("round-*.toml"),
+    key=lambda path: int(path.stem.removeprefix("round-")),
+)
 SERVERS = ("n01", "n02", "n03", "n04")
 
 _LAUNCH = 1777881600.0

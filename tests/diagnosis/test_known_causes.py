@@ -276,6 +276,8 @@ REPORTED = {
         "connection-drops-between-epochs",
         "upload-of-a-checkpoint-breaks-off",
         "nccl-release-loses-its-nic",
+        "watchdog-meets-an-ecc-error",
+        "launcher-loses-a-server",
     ],
 )
 def test_failures_from_public_threads(tmp_path, name):
@@ -293,6 +295,7 @@ def test_failures_from_public_threads(tmp_path, name):
         ("bad-gpu-crashes-the-driver-library", "Crash inside the GPU driver", ("n04",)),
         ("rollout-engine-cannot-wake", "Out of memory on the accelerator", ()),
         ("half-precision-overflows", "NaN or Inf", ()),
+        ("sick-server-cannot-open-its-gpus", "A GPU could not be opened", ()),
     ],
 )
 def test_where_logs_prove_no_culprit_only_the_true_one_is_suspected(
@@ -340,3 +343,34 @@ def test_a_launch_that_cannot_reach_a_server_suspects_that_server(tmp_path, line
     case = {"steps": 0, "then": "nothing", "end": 20, "output": f"{line}\n"}
     incident = reported_failures.diagnose(case, tmp_path / "job")
     assert (incident.category, incident.node, incident.suspects) == ("unknown", None, ("n04",))
+
+
+def test_a_rank_that_may_count_within_a_group_blames_no_server(tmp_path):
+    case = REPORTED["watchdog-meets-an-ecc-error"]
+    changed = case | {"output": case["output"].replace("[Rank 17]", "[Rank 15]")}
+    incident = reported_failures.diagnose(changed, tmp_path / "job")
+    assert (incident.category, incident.node, incident.suspects) == ("hardware", None, ())
+
+
+KILL = """\
+srun: error: n02: task 1: Exited with exit code 1
+slurmstepd: error: *** STEP 610.0 ON n01 CANCELLED AT {+5} ***
+"""
+
+
+@pytest.mark.parametrize("steps", [0, 30])
+@pytest.mark.parametrize(
+    ("error", "if_before", "if_after"),
+    [
+        ("EOFError: Ran out of input", "storage", "unknown"),
+        ("KeyError: 'labels'", "software", "unknown"),
+        ("RuntimeError: CUDA error: uncorrectable ECC error encountered", "hardware", "hardware"),
+        ("torch.OutOfMemoryError: CUDA out of memory.", "software", "software"),
+    ],
+)
+def test_errors_below_a_steps_kill_are_its_aftermath(tmp_path, steps, error, if_before, if_after):
+    raised = f'Traceback (most recent call last):\n  File "/w/a.py", line 3, in f\n{error}\n'
+    case = {"steps": steps, "then": "nothing", "end": 20}
+    before = reported_failures.diagnose(case | {"output": raised + KILL}, tmp_path / "before")
+    after = reported_failures.diagnose(case | {"output": KILL + raised}, tmp_path / "after")
+    assert (before.category, after.category) == (if_before, if_after)

@@ -88,6 +88,8 @@ def candidate_clues(case: Case, role: str) -> list[Clue]:
     endings = case.clues_with("ending", "since") if stopped else []
     ending_line = case.place.attempt.ending_line if stopped else None
     silent = _was_silent_before_stop(case)
+    symptoms = case.clues_with("symptom", "since", "unplaced")
+    kills = [clue for clue in symptoms if _is_stop(clue) and not clue.from_system_log]
 
     def is_aftermath(clue: Clue) -> bool:
         """Returns whether the line was printed during shutdown, and so did not cause it."""
@@ -97,8 +99,13 @@ def candidate_clues(case: Case, role: str) -> list[Clue]:
         if later and not (silent and clue.flushed_late):
             return True
         entry = clue.signature
-        teardown = entry.category in ("software", "unknown") and "reported-late" not in entry.traits
-        return role != "symptom" and teardown and is_after_timeout(case, clue)
+        if role == "symptom" or "reported-late" in entry.traits:
+            return False
+        # A kill breaks pipes, files and connections, but no hardware.
+        is_after_kill = any(_is_below(clue, kill.evidence) for kill in kills)
+        if is_after_kill and entry.category != "hardware" and not clue.flushed_late:
+            return True
+        return entry.category in ("software", "unknown") and is_after_timeout(case, clue)
 
     healthy = stopped and not had_stalled(case)
     for when in ("since", "unplaced", "afterwards"):

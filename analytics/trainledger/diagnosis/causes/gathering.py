@@ -38,6 +38,7 @@ _RAY_WRITER = r"\(.*pid=[0-9]+, ip=([0-9.]+)"
 _RAY_REPEAT = "x across cluster]"
 """Ray prints one line for all the workers that said the same, and names only one of them."""
 _MPI_RANK = r"^\[[0-9]+,([0-9]{1,7})\]<std(?:out|err)>:"
+_GROUP_RANK = re.compile(r"\bRank ([0-9]{1,7})\] ")
 _ADDRESS_IN_NAME = re.compile(r"[0-9]{1,3}(?:-[0-9]{1,3}){3}$")
 """Clouds name a server after its address, as in `ip-10-2-0-13`."""
 _DYING_S = 30.0
@@ -261,11 +262,9 @@ class _ClueBuilder:
             return in_line, False
         pod = row["stream"] or self._in_path[row["source_id"]]
         alias = names.alias(pod, attempt.last_work, cluster)
-        of_pod, of_rank = (
-            alias.node if alias else None,
-            names.of_rank(attempt, row["rank"], cluster),
-        )
-        stated = of_pod is not None or row["rank"] in attempt.hosts or len(attempt.nodes) == 1
+        rank = _world_rank(row, attempt.accelerators)
+        of_pod, of_rank = alias.node if alias else None, names.of_rank(attempt, rank, cluster)
+        stated = of_pod is not None or rank in attempt.hosts or len(attempt.nodes) == 1
         servers = list(dict.fromkeys(filter(None, (of_pod, of_rank))))
         return servers, len(servers) > 1 or not stated
 
@@ -313,3 +312,15 @@ def _died(place: RunAttempt) -> bool:
 
 def _next_launch(place: RunAttempt) -> float:
     return math.inf if place.next_launch is None else place.next_launch
+
+
+def _world_rank(row: Row, world_size: int | None) -> int | None:
+    """Returns the rank that printed a line: by its label, else by PyTorch's `[Rank 17]`.
+
+    That counts within a process group. Groups split the world evenly, so a number in its upper half
+    can only be the world's, while a lower one may be on any server.
+    """
+    if row["rank"] is not None:
+        return int(row["rank"])
+    found = _GROUP_RANK.search(row["text"] or "")
+    return int(found[1]) if found and world_size and 2 * int(found[1]) >= world_size else None

@@ -40,9 +40,11 @@ def by_specific_line(case: Case) -> Incident | None:
     evidence = (clue.evidence, *(other.evidence for other in others[:2]))
     node, suspects, action = None, servers_of(others), clue.signature.action
     if clue.signature.is_fault:
-        # A line that names no server may have a twin in a system log that does.
+        # A line that names no server may have a twin that does, in a system log or with a rank.
         same_category = [c for c in others if c.signature.category == clue.signature.category]
-        naming_clue = next((c for c in (clue, *same_category) if c.servers and not c.guessed), clue)
+        placed = [c for c in (clue, *same_category) if c.servers]
+        twins = (c for c in placed if c.signature is clue.signature and not failed_node(case))
+        naming_clue = next((c for c in placed if not c.guessed), None) or next(twins, clue)
         node, suspects, more = _blame(case, naming_clue, others)
         is_stated = bool(naming_clue.servers or failed_node(case)) and not naming_clue.guessed
         is_certain = is_certain and node is not None and is_stated and not suspects
