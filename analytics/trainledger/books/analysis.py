@@ -23,7 +23,7 @@ _GONE = "Its log may have been deleted, or is no longer taken for a training job
 FLEET = ("jobs", "faults", "outages", "servers", "telemetry")
 
 
-class Table(Later[pl.DataFrame]):
+class DeferredTable(Later[pl.DataFrame]):
     """A frame that is loaded when it is first read, and can be queried without that."""
 
     __slots__ = ("scan",)
@@ -89,19 +89,19 @@ class Analysis:
         """Returns one of its `FLEET` frames to query. A workspace loads only what a query needs,
         whereas it keeps in memory a frame that was read whole."""
         held = vars(self)[name]
-        return held.scan() if isinstance(held, Table) else getattr(self, name).lazy()
+        return held.scan() if isinstance(held, DeferredTable) else getattr(self, name).lazy()
 
     def count(self, name: str) -> int:
         """Returns the height of one of its `FLEET` frames."""
         return int(self.scan(name).select(pl.len()).collect().item())
 
-    def where(self, tests: Mapping[str, pl.Expr]) -> dict[str, Table]:
+    def where(self, tests: Mapping[str, pl.Expr]) -> dict[str, DeferredTable]:
         """Returns by name, the rows of its `FLEET` frames that pass a test."""
 
         def rows(name: str) -> pl.LazyFrame:
             return self.scan(name).filter(tests[name])
 
-        return {name: Table(partial(rows, name)) for name in tests}
+        return {name: DeferredTable(partial(rows, name)) for name in tests}
 
     def run(self, key: str | None = None) -> Run:
         """Returns the run with this id (also one it had before) or name; the latest if `key` is

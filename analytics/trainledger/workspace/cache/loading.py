@@ -16,7 +16,7 @@ import polars as pl
 from trainledger import diagnosis, ledger, pipeline
 from trainledger.arrays import blank_columns
 from trainledger.books import DETAILS, FAULTS, FLEET, FRAMES, Analysis, Attempt, Run
-from trainledger.books.analysis import Sources, Table
+from trainledger.books.analysis import DeferredTable, Sources
 from trainledger.deferred import Deferred, Later, changed, unchecked
 from trainledger.diagnosis.diagnosing import with_groups
 from trainledger.ledger.logs import Surroundings, in_order_of_location
@@ -250,7 +250,7 @@ class Loader:
         if table not in self._fleet or self._fleet[table][0] != key:
             if table == "jobs":
                 scan = self._later(_packed_jobs, self.blobs, fleet, files)
-                self._fleet[table] = key, Table(scan)
+                self._fleet[table] = key, DeferredTable(scan)
             else:
                 self._fleet[table] = key, self._later(_fleet_table, self.blobs, fleet, files, table)
         return self._fleet[table][1]
