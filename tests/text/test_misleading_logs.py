@@ -144,3 +144,9 @@ def test_repetitions_with_other_seeds_are_other_runs(read, seeds, runs):
         )
 
     assert len(pipeline.analyze([log(seeds[0], 1), log(seeds[1], 2)]).runs) == runs
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_one_or_two_epochs_with_a_loss_are_a_run(booked, epochs):
+    lines = [f"epoch {n}: train loss :: 1.{90 - n}, dev acc :: 0.39" for n in range(1, epochs + 1)]
+    assert booked(lines).last_step == epochs

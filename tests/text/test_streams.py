@@ -171,3 +171,9 @@ def test_validation_batches_in_lightnings_epoch_bar_are_one_evaluation(booked):
     run = booked(lines)
     assert (run.wall_s, run.last_step) == (600, 360)
     assert run.seconds["evaluation"] == pytest.approx(300, abs=5)
+
+
+def test_the_bar_that_writes_a_model_shows_a_save(booked):
+    lines = [drawn(n, 100, 2 * n + 30 * (n > 50)) + loss(n, 100) for n in range(101)]
+    lines.insert(51, "Writing model shards: 100%|#| 1/1 [00:00<00:00, 45.09it/s]")
+    assert booked(lines).seconds["checkpoint"] == 30

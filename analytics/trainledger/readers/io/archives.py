@@ -102,7 +102,10 @@ def members(paths: Iterable[str | Path], *, root: Path | None = None) -> Iterato
         is_empty = False
         yield member
     for folder in filter(Path.is_dir, given) if is_empty else ():
-        problem = "it has no files, or is an MLflow store without runs, other than deleted ones."
+        problem = (
+            "it holds nothing to read. Editors' copies, hidden system files and MLflow's deleted "
+            "runs are passed over; name such a file itself to read it."
+        )
         yield Member(path=_printable(folder), file=folder, problem=problem)
 
 

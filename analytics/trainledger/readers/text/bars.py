@@ -69,7 +69,7 @@ def nearly_finished(texts: pl.DataFrame) -> pl.DataFrame:
     """
     late = drawings(texts.filter(TEXT.str.contains(r"(?:[7-9][0-9]|100)%")))
     late = late.filter(pl.col("evaluates") | (pl.col("label") == ""))
-    return late.select("line", "total", "seconds", "evaluates").drop_nulls()
+    return late.select("line", "count", "total", "seconds", "evaluates").drop_nulls()
 
 
 def without_validation_batches(
@@ -84,7 +84,7 @@ def without_validation_batches(
     lines, clock = steps["line"].to_numpy(), steps["elapsed_s"].to_numpy()
     seconds, place = pl.col("seconds"), pl.col("place")
     late = late.with_columns(place=lines.searchsorted(late["line"].to_numpy(), "right"))
-    goes_on = (seconds.diff() >= 0) & (pl.col("total").diff() == 0) & (place.diff() <= 1)
+    goes_on = (pl.col("count").diff() > 0) & (pl.col("total").diff() == 0) & (place.diff() <= 1)
     late = late.with_columns(bar=(~goes_on.fill_null(False)).cum_sum())
     counted = pl.col("evaluates") & (place.n_unique().over("bar") > 2)
     ends = late.filter(counted).group_by("bar", maintain_order=True).last()

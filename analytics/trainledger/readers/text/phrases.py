@@ -31,6 +31,7 @@ _EPOCHS_DONE = r"^\s*epochs?: +100%\|"
 USUAL = {
     "resume": r"(?i)\bresum(?:ed|ing)\b|\bresume (?:from|training|checkpoint)\b"
     r"|\b(?:restored|restoring|continuing|continue training) .*(?:step|iter|epoch|checkpoint|ckpt)"
+    r"|\bloading checkpoint\b\S* \S*(?:step|iter|epoch)[-_=]?[0-9]"
     r"|\bloaded .*(?:checkpoint|ckpt|successfully).*\b(?:step|iter|epoch)|(?:恢复|继续)训练",
     "saved": rf"(?i)\b(?:saved|stored)\b.*{_STATE}|{_STATE}.*\bsaved\b|\b(?:finished|done) saving"
     r"|\bwrote (?:checkpoint|snapshot)|checkpoint\w* (?:written|complete|done)"
@@ -83,6 +84,7 @@ _NAMED_STEP = re.compile(
     r"|(?:checkpoint|ckpt|model|state)s?[-_/](\d{1,15})(?![\w-])",
     re.IGNORECASE,
 )
+_NAMED_EPOCH = re.compile(r"(?i)(?<![a-z])epoch[\s:=_-]{0,2}(\d{1,9})")
 _TOOK = re.compile(
     r"\b(?:in|took|taking|time:?) +(?:(?P<seconds>\d{1,9}(?:\.\d+)?) ?s(?:ec|\b)"
     r"|(?P<whole_minutes>\d{1,9}(?:\.\d+)?) min(?:utes|s)?\W*$"
@@ -173,7 +175,10 @@ def _events_on_line(
         return
     if stated is None:
         event.hint = Hint.GUESSED
-        if named := list(_NAMED_STEP.finditer(text)):
+        named = list(_NAMED_STEP.finditer(text))
+        if name == "resume":  # Its epochs may be its steps. If not, the number will not fit.
+            named = named or list(_NAMED_EPOCH.finditer(text))
+        if named:
             event.step = int(next(filter(None, named[-1].groups())).replace(",", ""))
     event.value = _checkpoint_path(text)
     if name != "resume" and (folder := _folder_of(event.value or "")):

@@ -30,7 +30,7 @@ _NEVER = re.compile(
     r"elapsed|wall|scale|seen|frame|layers?|blocks?|skipped|second|seconds)\w{0,3}"
 )
 _LOSS = re.compile(r"loss|\bl_[a-z]+:|\b(?:nll|xent|ppl|perplexity|cost|trl)\b|损失", re.IGNORECASE)
-_MEASURED_LOSS = re.compile(r"(?i)loss\W{1,3}[0-9]+\.[0-9]{2}")
+_MEASURED_LOSS = re.compile(r"(?i)loss\W{1,4}[0-9]+\.[0-9]{2}")
 _LATEST_FIRST_STEP = 100
 _TRAINING = re.compile(
     r"train|\blr\b|learning.rate|\bepoch|\bgrad|reward|\btick\b|\bmfu\b|训练", re.IGNORECASE
@@ -188,10 +188,10 @@ def _lone_step(slots: list[Slot], lines: list[str]) -> Slot | None:
     first minutes.
     """
     rows = [row for row, line in enumerate(lines) if _MEASURED_LOSS.search(line)]
-    if len(rows) != 1 or _EVALUATING.search(lines[rows[0]]):
+    if len(rows) != 1 or _EVALUATING.search(lines[rows[0]].lower().partition("loss")[0]):
         return None
     early = [slot for slot in slots if slot.rows == rows and slot.values[0] <= _LATEST_FIRST_STEP]
-    named = [slot for slot in early if slot.prior >= 2.5]
+    named = [slot for slot in early if slot.prior >= 2.5 or slot.prior == 1]
     return max(reversed(named), key=lambda slot: slot.prior, default=None)
 
 
@@ -218,7 +218,9 @@ def _score(slot: Slot, lines: list[str]) -> float:
         looks_like_training = (
             (trains and figures) or says_epoch or (in_epochs and slot.place.fraction)
         )
-        likely = len(rises) >= 2 and (with_loss or (looks_like_training and len(rises) >= 4))
+        likely = len(rises) >= 2 - says_epoch and (
+            with_loss or (looks_like_training and len(rises) >= 4)
+        )
     else:
         # A nameless count that keeps starting again, such as a patience, is no step.
         climbs = len(rises) >= 9 * (1 + len(gains) - len(rises))
