@@ -11,7 +11,6 @@ import sys
 import threading
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_IDLE_BYTES = 64 << 20
 
 
 def tune(largest_reused_bytes: int = 32 << 20) -> None:
@@ -23,7 +22,7 @@ def tune(largest_reused_bytes: int = 32 << 20) -> None:
     # glibc gives each large block back to the kernel, which then faults it in again.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, largest_reused_bytes)
-        mallopt(_M_TRIM_THRESHOLD, _IDLE_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * largest_reused_bytes)
 
 
 def tune_libraries() -> None:
