@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 import polars as pl
@@ -169,6 +170,10 @@ def _size_note(named: int, size: int | None, known: bool) -> list[str]:
     return []
 
 
+_IN_USE = WeakValueDictionary[object, Fleet]()
+"""Several pages ask for the same history, which takes 35 bytes for each job."""
+
+
 def fleet_history(
     analysis: Analysis,
     fleet_size: int | None = None,
@@ -181,6 +186,15 @@ def fleet_history(
     Where there are several clusters or clocks, the default is the one with most faults. Files
     that name no cluster belong to every cluster.
     """
+    given = analysis, fleet_size, cluster, window
+    if (found := _IN_USE.get(given) or _history(*given)) is not None:
+        _IN_USE[given] = found
+    return found
+
+
+def _history(
+    analysis: Analysis, fleet_size: int | None, cluster: str | None, window: Window
+) -> Fleet | None:
     known = clusters(analysis)
     chosen = cluster or next(iter(known), None)
     here = pl.col("cluster").is_null() | pl.col("cluster").eq_missing(chosen)

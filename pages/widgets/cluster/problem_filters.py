@@ -38,7 +38,9 @@ class Chosen:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        return problems.matching(self.history, self.filters)
+        """The interruptions that pass, with the columns that the summary needs."""
+        summed = ("time", "blame", "run_id", "joined_by", "event_id", "lost_h", "assumed_lost_h")
+        return problems.matching(self.history, self.filters, *summed)
 
     @property
     def zone(self) -> str:

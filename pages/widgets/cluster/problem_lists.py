@@ -154,7 +154,8 @@ def _scope(chosen: Chosen, span: tuple[float, float] | None) -> str:
     elif any(notice.code == "synthetic_left_out" for notice in facts.analysis.notices):
         parts.append("Synthetic data is left out.")
     if filters.blame is None and filters.cause is None:
-        parts += views.planned_left_out(matching(chosen.history, replace(filters, blame="planned")))
+        planned = matching(chosen.history, replace(filters, blame="planned"), "lost_h")
+        parts += views.planned_left_out(planned)
     if undated := chosen.history.packed["time"].null_count():
         is_whole = filters.since is None and filters.until is None
         where = "not in the chart or the trends" if is_whole else "in no window"
@@ -174,22 +175,21 @@ def show_problems(chosen: Chosen) -> None:
         del columns[name]
     place = _pick(chosen, views.problem_table(listed), keys, "problem", columns)
     problem = listed["problem"][place]
-    _show_interruptions(
-        chosen, problem, chosen.rows.filter(problem=problem), keys, place, "problem"
-    )
+    rows = matching(chosen.history, chosen.filters, problem=problem)
+    _show_interruptions(chosen, problem, rows, keys, place, "problem")
     if chosen.problems.height > ROWS_SENT:
         st.caption(f"These are the first {ROWS_SENT:,} problems. The CSV file has all.")
 
 
 @dropped_on_change
 @st.cache_resource(max_entries=4, show_spinner=False)
-def _events(key: str, _rows: pl.DataFrame) -> pl.DataFrame:
-    return by_event(_rows)
+def _events(key: str, _chosen: Chosen) -> pl.DataFrame:
+    return by_event(matching(_chosen.history, _chosen.filters))
 
 
 def show_events(chosen: Chosen) -> None:
     """Draws the events, costliest first, and all of the selected one's interruptions."""
-    events = _events(chosen.key, chosen.rows)
+    events = _events(chosen.key, chosen)
     only = st.toggle("Only outages that ended several jobs", key="outages", bind="query-params")
     events = events.drop_nulls("joined_by") if only else events
     if events.is_empty():
@@ -235,7 +235,7 @@ def _pick(
 def _show_interruptions(
     chosen: Chosen, title: str, rows: pl.DataFrame, keys: Sequence[str], place: int, parameter: str
 ) -> None:
-    listed = rows.sort("time", descending=True, nulls_last=True).head(ROWS_SENT)
+    listed = rows[rows["time"].arg_sort(descending=True, nulls_last=True).head(ROWS_SENT)]
     action = pl.col("run_id").is_null().replace_strict(_OPENERS)
     table = views.interruption_table(listed, chosen.zone).with_columns(open=action)
     columns = _with_values(table, _INTERRUPTIONS)

@@ -60,10 +60,10 @@ def interruptions(facts: Facts) -> pl.DataFrame:
     rows = pl.concat(
         [_counted(facts, incidents), _others(facts, incidents)], how="diagonal_relaxed"
     )
-    rows = rows.with_columns(problem=_problems(rows, facts))
-    rows = rows.select(list(INTERRUPTIONS)).cast(INTERRUPTIONS)
+    rows = emptied_into(rows, pl.Series.rechunk)
+    rows = rows.with_columns(problem=_problems(rows, facts))[INTERRUPTIONS.names()]
     order = rows.select(pl.arg_sort_by("time", "id", nulls_last=True)).to_series()
-    return emptied_into(rows, lambda column: column.gather(order))
+    return emptied_into(rows, lambda column: column.cast(INTERRUPTIONS[column.name]).gather(order))
 
 
 def _incidents(facts: Facts) -> pl.DataFrame:
@@ -83,11 +83,18 @@ def _counted(facts: Facts, incidents: pl.DataFrame) -> pl.DataFrame:
         *("launch", "last_work", "suspects", "signature", "error"),
         incident_id="id",
         run_name="name",
-    )
+    ).unique("incident_id", keep="first")
     lost = replace(facts, held=facts.held.drop_nulls("lost_from"))
-    losses = Overview(lost).losses.group_by("interruption")
-    assumed = pl.col("lost_h").filter(account=UNLOGGED).sum()
-    hours = losses.agg(pl.sum("lost_h"), assumed_lost_h=assumed, cost=pl.sum("lost_cost"))
+    assumed = pl.when(account=UNLOGGED).then("lost_h")
+    losses = Overview(lost).losses.select(
+        "interruption", "lost_h", assumed_lost_h=assumed, cost="lost_cost"
+    )
+    hours = losses.group_by("interruption").sum()
+    added = (  # Joining the whole rows would copy each of their columns.
+        endings.select("incident_id", "interruption")
+        .join(logged, "incident_id", "left", maintain_order="left")
+        .join(hours, "interruption", "left", maintain_order="left")
+    )
     has_log, is_costed = pl.col("run_id").is_not_null(), pl.col("is_costed")
     start = pl.col("start").cast(pl.Int64)
     # Only a job whose logs were pruned can have several.
@@ -97,21 +104,16 @@ def _counted(facts: Facts, incidents: pl.DataFrame) -> pl.DataFrame:
     )
     is_alone = (pl.col("blame") == "infrastructure") & ~pl.col("node_list").str.contains(r"[\[,]")
     only_server = pl.when(is_alone, ~has_log).then(hosts.canonical_column(pl.col("node_list")))
-    return (
-        endings.hstack(jobs)
-        .join(logged, "incident_id", "left")
-        .join(hours, "interruption", "left")
-        .with_columns(
-            pl.col("blame", "source_id").cast(pl.String),
-            id=pl.coalesce("incident_id", of_row),
-            name=pl.coalesce("run_name", "name"),
-            launch=pl.coalesce("launch", "start"),
-            last_work=pl.coalesce("last_work", "time"),
-            node=pl.coalesce("node", only_server),
-            lost_h=pl.when(is_costed, has_log).then(pl.col("lost_h").fill_null(0)),
-            assumed_lost_h=pl.when(is_costed, ~has_log).then(pl.col("assumed_lost_h").fill_null(0)),
-            cost=pl.when(is_costed, facts.unit == "accelerator").then(pl.col("cost").fill_null(0)),
-        )
+    return endings.hstack([*jobs, *added.drop("incident_id", "interruption")]).with_columns(
+        pl.col("blame", "source_id").cast(pl.String),
+        id=pl.coalesce("incident_id", of_row),
+        name=pl.coalesce("run_name", "name"),
+        launch=pl.coalesce("launch", "start"),
+        last_work=pl.coalesce("last_work", "time"),
+        node=pl.coalesce("node", only_server),
+        lost_h=pl.when(is_costed, has_log).then(pl.col("lost_h").fill_null(0)),
+        assumed_lost_h=pl.when(is_costed, ~has_log).then(pl.col("assumed_lost_h").fill_null(0)),
+        cost=pl.when(is_costed, facts.unit == "accelerator").then(pl.col("cost").fill_null(0)),
     )
 
 

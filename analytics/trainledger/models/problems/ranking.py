@@ -33,9 +33,11 @@ class Filters:
     words: str = ""
 
 
-def matching(history: History, filters: Filters, *columns: str) -> pl.DataFrame:
+def matching(
+    history: History, filters: Filters, *columns: str, problem: str | None = None
+) -> pl.DataFrame:
     """Returns the rows of the history that pass the filters, with these columns or else all."""
-    tests = [pl.lit(True)]
+    tests = [pl.lit(True) if problem is None else pl.col("problem") == problem]
     if filters.since is not None:
         tests.append(pl.col("time") >= filters.since)
     if filters.until is not None:
