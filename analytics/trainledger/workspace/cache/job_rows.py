@@ -73,8 +73,8 @@ class JobRows:
 
         Each has its export's latest row too, which dates the export.
         """
-        marked = (*COLUMNS, "position", "source_id", test.alias("passes"))
-        if (rows := self.select(test | pl.col("is_latest"), *marked, of=of)) is None:
+        marked, passes = (*COLUMNS, "position", "source_id"), test.alias("passes")
+        if (rows := self.select(test | pl.col("is_latest"), *marked, passes, of=of)) is None:
             return {}
         found, first = {}, 0
         for count, key in rows["source_id"].rle().struct.unnest().rows():
