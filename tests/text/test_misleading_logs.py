@@ -150,3 +150,9 @@ def test_repetitions_with_other_seeds_are_other_runs(read, seeds, runs):
 def test_one_or_two_epochs_with_a_loss_are_a_run(booked, epochs):
     lines = [f"epoch {n}: train loss :: 1.{90 - n}, dev acc :: 0.39" for n in range(1, epochs + 1)]
     assert booked(lines).last_step == epochs
+
+
+def test_a_checkpoint_named_by_its_epoch_is_where_epochs_resume(read, said):
+    epochs = [f"Epoch {n}: loss=0.{90 - n}" for n in range(5, 12)]
+    reading = read(["Loading checkpoint: ./saved/run_epoch-4.pt", *epochs])
+    assert said(reading, "restore_end", "step") == [(4,)]
