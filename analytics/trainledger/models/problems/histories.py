@@ -7,7 +7,7 @@ import polars as pl
 from trainledger.arrays import as_text, emptied_into
 from trainledger.models.cluster import Facts
 from trainledger.models.problems.events import with_events
-from trainledger.models.problems.interruptions import interruptions
+from trainledger.models.problems.interruptions import interruptions, packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +32,11 @@ def history(facts: Facts) -> History:
     periods = pl.concat(
         [
             as_text(facts.jobs.group_by("cluster").agg(pl.min("start"), end=pl.max("seen_until"))),
-            rows.select("cluster", start="time", end="time").drop_nulls("end"),
+            as_text(rows.select("cluster", start="time", end="time").drop_nulls("end")),
         ]
     )
     spans = periods.group_by("cluster").agg(pl.min("start"), pl.max("end"))
     lengths = dict(spans.select("cluster", pl.col("end") - pl.col("start")).iter_rows())
     whole = spans.select(pl.min("start"), pl.max("end")).row(0) if spans.height else None
     rows = with_events(rows, facts.analysis.servers, lengths)
-    return History(facts, emptied_into(rows, _packed), whole)
-
-
-def _packed(column: pl.Series) -> pl.Series:
-    is_repetitive = column.dtype == pl.String and column.name not in ("id", "event_id", "job_id")
-    return column.cast(pl.Categorical(pl.Categories.random())) if is_repetitive else column
+    return History(facts, emptied_into(rows, packed), whole)

@@ -52,7 +52,7 @@ _OF_RUN = dict.fromkeys(("run_id", "name", "cluster", "blame", "suspects"), pl.S
 
 
 def interruptions(facts: Facts) -> pl.DataFrame:
-    """Returns `INTERRUPTIONS`, in order of time.
+    """Returns `INTERRUPTIONS`, `packed` and in order of time.
 
     They are those of the facts, and the incidents that no sum holds, such as those without a date.
     """
@@ -63,7 +63,13 @@ def interruptions(facts: Facts) -> pl.DataFrame:
     rows = emptied_into(rows, pl.Series.rechunk)
     rows = rows.with_columns(problem=_problems(rows, facts))[INTERRUPTIONS.names()]
     order = rows.select(pl.arg_sort_by("time", "id", nulls_last=True)).to_series()
-    return emptied_into(rows, lambda column: column.cast(INTERRUPTIONS[column.name]).gather(order))
+    return emptied_into(rows, lambda own: packed(own.cast(INTERRUPTIONS[own.name])).gather(order))
+
+
+def packed(column: pl.Series) -> pl.Series:
+    """Turns any text but an id into categories, which take a quarter of the memory."""
+    is_repetitive = column.dtype == pl.String and column.name not in ("id", "event_id", "job_id")
+    return column.cast(pl.Categorical(pl.Categories.random())) if is_repetitive else column
 
 
 def _incidents(facts: Facts) -> pl.DataFrame:

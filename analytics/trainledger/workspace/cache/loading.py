@@ -38,33 +38,28 @@ from trainledger.workspace.cache.shards import Shards
 
 T = TypeVar("T")
 
-STEPS_HELD = 1_200_000
-"""The steps of the runs that were read last stay in memory, up to this many, or one run's."""
+ROWS_HELD = {"steps": 1_200_000, "entries": 100_000}
+"""Those of the runs that were read last stay in memory, up to this many, or one run's."""
 JOBS_HELD = 100_000
 """Up to this many jobs stay in memory as a frame."""
-_FRAME_STEPS = 1000
-"""A frame takes as much memory as this many steps, whatever its height."""
+_FRAME_ROWS = 1000
+"""A frame takes as much memory as this many rows, whatever its height."""
 _RUN = itemgetter(2)
 
 
 class _RunParts(Deferred):
     """The details and frames of one run. A workspace has one of these for each of its runs."""
 
-    __slots__ = ("_cached", "_details", "_entries", "_loader")
+    __slots__ = ("_cached", "_details", "_loader")
 
     def __init__(self, loader: "Loader", cached: CachedRun) -> None:
         self._loader, self._cached = loader, cached
         self._details: Any = None
-        self._entries: pl.DataFrame | None = None
 
     def load(self, field: str) -> Any:
         loader, cached = self._loader, self._cached
-        if field == "steps":
-            return loader.retrying(loader.steps, cached.frames["steps"])
-        if field == "entries":
-            if self._entries is None:
-                self._entries = loader.retrying(loader.blobs.frame, cached.frames["entries"])
-            return self._entries
+        if field in FRAMES:
+            return loader.retrying(loader.recent_frame, field, cached.frames[field])
         if self._details is None:
             self._details = loader.retrying(loader.blobs.get, cached.details, RunDetails)
             _share_nodes(self._details.attempts)
@@ -107,7 +102,7 @@ class Loader:
         self._grouped: dict[Run, Run] = {}
         self._by_log: dict[str, list[Run]] = {}
         self._sources: tuple[object, Sources] | None = None
-        self._steps: dict[str, pl.DataFrame] = {}
+        self._frames: dict[str, dict[str, pl.DataFrame]] = {field: {} for field in FRAMES}
         self._fleet: dict[str, tuple[object, Later[pl.DataFrame]]] = {}
         self._lock = threading.Lock()
 
@@ -128,13 +123,15 @@ class Loader:
     def _later(self, load: Callable[..., T], *given: object) -> Later[T]:
         return Later(partial(self.retrying, load, *given))
 
-    def steps(self, name: str) -> pl.DataFrame:
+    def recent_frame(self, field: str, name: str) -> pl.DataFrame:
+        """Returns a run's steps or entries, and forgets those that were read longest ago."""
         with self._lock:
-            frame = self._steps.pop(name, None)
-            self._steps[name] = frame = self.blobs.frame(name) if frame is None else frame
-            held = sum(steps.height + _FRAME_STEPS for steps in self._steps.values())
-            while held > STEPS_HELD and len(self._steps) > 1:
-                held -= self._steps.pop(next(iter(self._steps))).height + _FRAME_STEPS
+            frames = self._frames[field]
+            frame = frames.pop(name, None)
+            frames[name] = frame = self.blobs.frame(name) if frame is None else frame
+            held = sum(own.height + _FRAME_ROWS for own in frames.values())
+            while held > ROWS_HELD[field] and len(frames) > 1:
+                held -= frames.pop(next(iter(frames))).height + _FRAME_ROWS
             return frame
 
     def run(self, cached: CachedRun) -> Run:
