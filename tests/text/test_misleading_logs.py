@@ -154,5 +154,5 @@ def test_one_or_two_epochs_with_a_loss_are_a_run(booked, epochs):
 
 def test_a_checkpoint_named_by_its_epoch_is_where_epochs_resume(read, said):
     epochs = [f"Epoch {n}: loss=0.{90 - n}" for n in range(5, 12)]
-    reading = read(["Loading checkpoint: ./saved/run_epoch-4.pt", *epochs])
+    reading = read(["Building the model", "Loading checkpoint: ./saved/run_epoch-4.pt", *epochs])
     assert said(reading, "restore_end", "step") == [(4,)]

@@ -117,7 +117,7 @@ def test_only_runs_that_train_count(store):
 
 def test_a_store_without_runs_says_so_and_other_folders_are_not_taken_for_one(store, tmp_path):
     mlflow_run(store, 1, FIRST, stage="deleted")
-    assert "store without runs" in warnings_of(read_paths([store])[0].source)[0]
+    assert "MLflow's deleted runs" in warnings_of(read_paths([store])[0].source)[0]
     for folder in (tmp_path / "jobs/12", tmp_path / "jobs" / id_of(1)):
         put(folder / "meta.yaml", "owner: ada\n")
         put(folder / "tags/train.log", "text\n")
