@@ -30,8 +30,7 @@ codecs.register_error(STRAY_BYTES, _as_windows_1252)
 def detect(head: bytes) -> str:
     """Returns the codec for a file that starts with `head`: UTF-8, or a UTF-16 or UTF-32 one."""
     size = min(len(head), _DETECTION_BYTES) // 2 * 2  # A file may be cut inside a UTF-16 unit.
-    sample = head[:size]
-    return "utf_8" if sample.isascii() and b"\0" not in sample else _detect(sample)
+    return _detect(head[:size])
 
 
 @lru_cache(maxsize=4)  # An import asks twice of each file.
