@@ -121,8 +121,9 @@ def _leaves_time_unexplained(timeline: Timeline, wall_s: float) -> bool:
     stages.
     """
     lead = timeline.draft.lead
-    untimed = lead.steps.blank("duration_s").all()
-    guessed = not lead.stamped and (lead.source.inferred or lead.sampled or untimed)
+    guessed = not lead.stamped and (
+        lead.source.inferred or lead.sampled or lead.steps.blank("duration_s").all()
+    )
     bounded = timeline.draft.bounded_by == "script" or (
         not timeline.stamped and any(map(is_tracked, timeline.draft.pieces))
     )

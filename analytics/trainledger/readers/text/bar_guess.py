@@ -108,9 +108,9 @@ def _tqdm_bar(texts: pl.DataFrame) -> Bar | None:
     best, *others = kinds.iter_rows(named=True)
     if inner := next((kind for kind in others if _is_batch_bar(kind, best)), None):
         best, others = inner, []
-    interrupted = _is_interrupted_evenly(drawn.filter(pl.col("total") == best["total"]))
-    own_rows = drawn.filter(pl.col("total") == best["total"])["row"]
-    takes_turns = own_rows.search_sorted(validations["row"]).n_unique() >= _LEAST_VALIDATIONS
+    of_best = drawn.filter(pl.col("total") == best["total"])
+    interrupted = _is_interrupted_evenly(of_best)
+    takes_turns = of_best["row"].search_sorted(validations["row"]).n_unique() >= _LEAST_VALIDATIONS
     is_named = best["rank"] or takes_turns
     if not (is_named or _is_training_job(texts["text"], best, interrupted=interrupted)):
         return None

@@ -98,7 +98,7 @@ class NearbyLines:
         start = int(lines.ends[row - 1]) + 1 if row else 0
         start = max(start, lines.data.find(tracebacks.LITERAL.encode(), start, lines.ends[row]))
         above = self._last_bytes[-_ABOVE_BYTES:] + lines.data[max(0, start - _ABOVE_BYTES) : start]
-        above = b"\n".join(above.rsplit(b"\n", 3)[-3:])
+        above = tracebacks.lines_above(above)
         return _Passage(event, above, lines.data[start : start + _BELOW_BYTES])
 
     def _take(self, passage: _Passage) -> None:

@@ -78,6 +78,11 @@ class RaisedException:
     """The signature that its last frame suggests."""
 
 
+def lines_above(before: bytes) -> bytes:
+    """Returns the `above` that `classify` takes, from the text before a traceback's first words."""
+    return b"\n".join(before.rsplit(b"\n", 3)[-3:])
+
+
 def classify(event: MatchedEvent, above: bytes, below: bytes) -> RaisedException | None:
     """Completes the `END` event of a traceback's first line, from the text around that line.
 
@@ -112,10 +117,11 @@ def classify(event: MatchedEvent, above: bytes, below: bytes) -> RaisedException
 def raised_in(tail: bytes, last_line: int) -> Iterator[RaisedException]:
     """Yields the exceptions in the last bytes of a file, for a reader that does not scan text."""
     starts = [found.start() for found in re.finditer(re.escape(LITERAL.encode()), tail)]
+    end = len(tail.removesuffix(b"\n"))
     for start in starts[-_MOST_IN_A_TAIL:]:
-        line = last_line - tail.removesuffix(b"\n").count(b"\n", start)
+        line = last_line - tail.count(b"\n", start, end)
         event = MatchedEvent(Event.END, Ending.CRASHED, line=line)
-        above = b"\n".join(tail[max(0, start - 1000) : start].rsplit(b"\n", 3)[-3:])
+        above = lines_above(tail[max(0, start - 1000) : start])
         if raised := classify(event, above, tail[start:]):
             yield raised
 
